@@ -1,0 +1,213 @@
+package cistern
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+var (
+	// ErrClosed means that the pool has been closed.
+	ErrClosed = errors.New("pool is closed")
+	// ErrExhausted means that the strategy refused the caller, or that the caller
+	// gave up while every resource was lent.
+	ErrExhausted = errors.New("pool is exhausted")
+	// ErrTimeout means that the strategy's wait ran out.
+	ErrTimeout = errors.New("timed out")
+)
+
+// A failure is the way in which an acquire failed.
+type failure int
+
+const (
+	refused failure = iota
+	timedOut
+	contextEnded
+	createFailed
+	poolClosed
+	failureKinds
+)
+
+// errorLoans is the number of loans that an AcquireError names.
+const errorLoans = 3
+
+// An AcquireError says why an acquire failed, and what the pool was doing then.
+//
+// [errors.Is] finds in it whichever apply of [ErrTimeout], [ErrExhausted],
+// [ErrClosed], the context's error and the factory's.
+type AcquireError struct {
+	Pool   string        // the pool's name
+	Waited time.Duration // how long the caller waited
+
+	// The counts of [Stats] at the time.
+	MaxSize, InUse, Creating, Checking, Destroying, Stuck, Waiting int
+
+	// Cause is what ended the wait: ErrTimeout, ErrExhausted, ErrClosed, the
+	// context's error or the factory's.
+	Cause error
+
+	why          failure
+	allLent      bool
+	checksFailed bool  // factoryErr is from Validate or Reset
+	factoryErr   error // the factory's latest error, if it bears on this wait
+	contextCause error
+	oldest       []openLoan
+}
+
+func (p *Pool[T]) acquireError(w *waiter[T], why failure, now instant) *AcquireError {
+	p.settle(now)
+	// One allocation holds it all; the text is built only if somebody reads it.
+	room := &struct {
+		AcquireError
+		loans  [errorLoans]openLoan
+		frames [errorLoans * shortStack]uintptr
+	}{}
+	e := &room.AcquireError
+	e.Pool, e.Waited, e.why = p.config.Name, now-w.arrived, why
+	e.MaxSize, e.InUse, e.Waiting = p.maxSize, p.loans.Len(), p.queue.Len()
+	e.Creating, e.Checking, e.Destroying, e.Stuck = p.callCounts()
+	e.oldest = p.loans.oldest(room.loans[:0], room.frames[:0], now)
+
+	switch why {
+	case createFailed:
+		e.Cause = p.throttle.err
+		return e
+	case poolClosed:
+		e.Cause = ErrClosed
+		return e
+	case refused:
+		e.Cause = ErrExhausted
+	case timedOut:
+		e.Cause = ErrTimeout
+	default:
+		e.Cause, e.contextCause = w.ctx.Err(), context.Cause(w.ctx)
+		if w.tookNothing {
+			return e
+		}
+	}
+	switch {
+	case p.exhausted():
+		e.allLent = true
+	case p.throttle.err != nil:
+		e.factoryErr = p.throttle.err
+	case p.health.err != nil && (p.health.failedAt >= w.arrived || p.lanes[validating].stuck > 0):
+		e.factoryErr, e.checksFailed = p.health.err, true
+	}
+	return e
+}
+
+// Loans returns the oldest loans that were open at the time, at most three.
+func (e *AcquireError) Loans() []Loan { return resolveLoans(e.oldest) }
+
+// Unwrap returns every error that applies.
+func (e *AcquireError) Unwrap() []error {
+	errs := []error{e.Cause}
+	if e.allLent && e.why != refused {
+		errs = append(errs, ErrExhausted)
+	}
+	for _, err := range []error{e.contextCause, e.factoryErr} {
+		if err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}
+
+func (e *AcquireError) Error() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "cistern: pool %q: ", e.Pool)
+	switch e.why {
+	case poolClosed:
+		return b.String() + ErrClosed.Error()
+	case createFailed:
+		return b.String() + "creating a resource failed: " + e.Cause.Error()
+	case refused:
+		fmt.Fprintf(&b, "refused, %v", e.Cause)
+	default:
+		fmt.Fprintf(&b, "%v after %v", e.Cause, rounded(e.Waited))
+		if e.contextCause != nil && !errors.Is(e.Cause, e.contextCause) {
+			fmt.Fprintf(&b, " (%v)", e.contextCause)
+		}
+	}
+	if e.MaxSize == 0 {
+		return b.String() + ": paused by Resize(0)"
+	}
+
+	if e.allLent {
+		fmt.Fprintf(&b, ": all %d lent", e.InUse)
+	} else {
+		fmt.Fprintf(&b, ": %d of %d lent", e.InUse, e.MaxSize)
+	}
+	if e.Waiting > 0 {
+		fmt.Fprintf(&b, ", %d more waiting", e.Waiting)
+	}
+	if calls := describeCalls(e.Creating, e.Checking, e.Destroying, e.Stuck); calls != "" && !e.allLent {
+		b.WriteString("; factory calls slow or hanging: " + calls)
+	}
+	if e.checksFailed {
+		fmt.Fprintf(&b, "; checks failing: %v", e.factoryErr)
+	} else if e.factoryErr != nil {
+		fmt.Fprintf(&b, "; creates failing: %v", e.factoryErr)
+	}
+	b.WriteString(describeLoans(e.oldest))
+	return b.String()
+}
+
+// closeErrorLoans is the number of loans that Close's error names.
+const closeErrorLoans = 10
+
+// closeError is what a Close that ran out of time left unfinished.
+type closeError struct {
+	pool   string
+	cause  error
+	open   int
+	oldest []openLoan
+	calls  string
+}
+
+func (p *Pool[T]) closeError(cause error, now instant) error {
+	oldest := p.loans.oldest(make([]openLoan, 0, closeErrorLoans), nil, now)
+	return &closeError{p.config.Name, cause, p.loans.Len(), oldest, describeCalls(p.callCounts())}
+}
+
+func (e *closeError) Unwrap() error { return e.cause }
+
+func (e *closeError) Error() string {
+	text := fmt.Sprintf("cistern: pool %q: Close: %v", e.pool, e.cause)
+	if e.calls != "" {
+		text += "; factory calls pending: " + e.calls
+	}
+	if e.open > 0 {
+		text += fmt.Sprintf("; open loans: %d%s", e.open, describeLoans(e.oldest))
+	}
+	return text
+}
+
+func describeCalls(creating, checking, destroying, stuck int) string {
+	var parts []string
+	for i, n := range []int{creating, checking, destroying, stuck} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", []string{"creating", "checking", "destroying", "stuck past the time limit"}[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func describeLoans(loans []openLoan) string {
+	var b strings.Builder
+	for _, l := range loans {
+		b.WriteString("; one " + l.String())
+	}
+	return b.String()
+}
+
+// rounded keeps three significant digits.
+func rounded(d time.Duration) time.Duration {
+	unit := time.Duration(1)
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit)
+}

@@ -1,0 +1,171 @@
+package cistern
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cistern/cistern/internal/list"
+)
+
+// A Loan describes a resource that is lent now.
+type Loan struct {
+	// Held is how long the loan has been open.
+	Held time.Duration
+
+	// Stack is where it was borrowed, in the layout of a panic's stack. It is
+	// empty where none was recorded, which happens only on a resource that is
+	// lent over 10,000 times a second, and never with LeakThreshold set.
+	Stack string
+}
+
+// Loans returns the open loans, oldest first.
+func (p *Pool[T]) Loans() []Loan {
+	now := p.lock()
+	p.settle(now)
+	open := p.loans.oldest(make([]openLoan, 0, p.loans.Len()), nil, now)
+	p.mu.Unlock()
+	return resolveLoans(open)
+}
+
+// Each entry records stacks and hold times on a budget: one in each
+// traceInterval, with up to traceBurst of unused time saved up.
+const (
+	traceInterval = 100 * time.Microsecond
+	traceBurst    = 100 * traceInterval
+)
+
+// Frames recorded by default, and with LeakThreshold or ReclaimAfter set.
+const (
+	shortStack = 8
+	longStack  = 32
+)
+
+// A trace is where an entry was last seen being borrowed.
+type trace struct {
+	mu    sync.Mutex
+	loan  uint64 // the loan that the stack belongs to
+	stack stack
+}
+
+// appendTo appends the stack of the given loan, if it was recorded.
+func (t *trace) appendTo(s stack, loan uint64) stack {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.loan != loan {
+		return s
+	}
+	return append(s, t.stack...)
+}
+
+// A stack is a list of program counters, turned into text only when it is shown.
+type stack []uintptr
+
+func (s stack) frames() iter.Seq[runtime.Frame] {
+	return func(yield func(runtime.Frame) bool) {
+		frames := runtime.CallersFrames(s)
+		for more := len(s) > 0; more; {
+			var f runtime.Frame
+			if f, more = frames.Next(); !strings.HasPrefix(f.Function, "runtime.") && !yield(f) {
+				return
+			}
+		}
+	}
+}
+
+func (s stack) String() string {
+	var b strings.Builder
+	for f := range s.frames() {
+		fmt.Fprintf(&b, "%s\n\t%s:%d\n", f.Function, f.File, f.Line)
+	}
+	return b.String()
+}
+
+// An openLoan is a Loan whose stack is not yet text.
+type openLoan struct {
+	held  time.Duration
+	stack stack
+}
+
+func (e *entry[T]) openLoan(buf stack, now instant) openLoan {
+	return openLoan{now - e.movedAt, e.trace.appendTo(buf, e.loans*oneLoan|lent)}
+}
+
+// String names the loan on one line, with enough frames to see past a wrapper.
+func (l openLoan) String() string {
+	var sites []string
+	for f := range l.stack.frames() {
+		if sites = append(sites, fmt.Sprintf("%s (%s:%d)", path.Base(f.Function), path.Base(f.File), f.Line)); len(sites) == 3 {
+			break
+		}
+	}
+	if sites == nil {
+		return fmt.Sprintf("held %v, with no stack recorded", rounded(l.held))
+	}
+	return fmt.Sprintf("held %v by %s", rounded(l.held), strings.Join(sites, " < "))
+}
+
+// resolveLoans turns each distinct stack into text once.
+func resolveLoans(open []openLoan) []Loan {
+	loans := make([]Loan, len(open))
+	texts := map[[longStack]uintptr]string{}
+	for i, l := range open {
+		var key [longStack]uintptr
+		copy(key[:], l.stack)
+		text, known := texts[key]
+		if !known {
+			text = l.stack.String()
+			texts[key] = text
+		}
+		loans[i] = Loan{Held: l.held, Stack: text}
+	}
+	return loans
+}
+
+// loanList holds the frozen entries that are lent. Errors come in floods and each
+// names the oldest loans, so the list is kept in order at little cost: entries
+// mostly join in order, and only the part behind one that did not is ever sorted.
+type loanList[T any] struct {
+	list.List[*entry[T]]
+	unsorted     bool
+	unsortedFrom instant // every loan that began earlier is in its place
+}
+
+func (l *loanList[T]) add(e *entry[T]) {
+	if last := l.Back(); last != nil && e.movedAt < last.Value.movedAt && (!l.unsorted || e.movedAt < l.unsortedFrom) {
+		l.unsorted, l.unsortedFrom = true, e.movedAt
+	}
+	l.Push(&e.node)
+}
+
+func (l *loanList[T]) sort() {
+	var tail []*entry[T]
+	for n := l.Back(); n != nil && n.Value.movedAt >= l.unsortedFrom; n = l.Back() {
+		n.Unlink()
+		tail = append(tail, n.Value)
+	}
+	slices.SortFunc(tail, func(a, b *entry[T]) int { return cmp.Compare(a.movedAt, b.movedAt) })
+	for _, e := range tail {
+		l.Push(&e.node)
+	}
+	l.unsorted = false
+}
+
+// oldest fills dst to its capacity with the oldest loans, and puts their stacks in
+// buf as far as it reaches.
+func (l *loanList[T]) oldest(dst []openLoan, buf stack, now instant) []openLoan {
+	if l.unsorted {
+		l.sort()
+	}
+	for n := l.Front(); n != nil && len(dst) < cap(dst); n = n.Next() {
+		loan := n.Value.openLoan(buf, now)
+		dst, buf = append(dst, loan), loan.stack[len(loan.stack):]
+	}
+	return dst
+}

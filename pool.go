@@ -1,0 +1,269 @@
+package cistern
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cistern/cistern/internal/list"
+)
+
+// A Pool lends out resources of type T, each to one holder at a time. It is safe
+// for concurrent use. Make one with [New], and [Pool.Close] it when done.
+type Pool[T any] struct {
+	// Fixed by New.
+	born         time.Time
+	lastFastLoan uint64        // from this entry.state on, a loan may be the last that MaxUses allows
+	traceEvery   time.Duration // what a recorded stack costs its entry's budget
+	factory      Factory[T]
+	config       Config
+	closedDown   chan struct{} // closed when holds reaches zero
+
+	hints   sync.Pool   // entries released lately; claim checks that they are still idle
+	waiters sync.Pool   // spent waiters, for reuse
+	allLent atomic.Bool // TryAcquire found everything lent, and nothing has changed since
+
+	holds      atomic.Int64 // one for each goroutine of the pool, and one until it has drained
+	holdTime   typical
+	createTime typical
+
+	// mu guards the rest. It is taken before an entry's trace.mu, and no factory
+	// function, strategy, observer or logger runs under it.
+	mu       sync.Mutex
+	maxSize  int
+	total    int // entries in any state
+	idle     idleSet[T]
+	loans    loanList[T]
+	queue    queue[T]
+	warming  list.List[*waiter[T]] // callers of Warm
+	wanted   bool                  // a caller left empty-handed, so one resource is readied
+	lanes    [callKinds]lane[T]
+	throttle throttle
+	health   health
+	keeper   housekeeper
+	stats    counters
+	logs     logLimiter
+	era      uint64 // advanced by Invalidate
+	trust    uint64 // advanced by each sign that resources are going bad
+	closers  int    // calls of Close that are waiting
+	closed   bool
+	drained  bool // closed, with no entry left
+}
+
+// New returns a pool of the resources that f makes. It does no I/O: resources are
+// created on demand, and those of c.MinIdle in the background. It refuses a bad
+// setting with an error that names the field.
+func New[T any](f Factory[T], c Config) (*Pool[T], error) {
+	err := c.resolve()
+	if f.New == nil {
+		err = errors.Join(errors.New("Factory.New is missing"), err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cistern: pool %q: %w", c.Name, err)
+	}
+	p := &Pool[T]{
+		born:         time.Now(),
+		lastFastLoan: min(uint64(c.MaxUses-1), math.MaxUint64/oneLoan) * oneLoan,
+		factory:      f,
+		config:       c,
+		closedDown:   make(chan struct{}),
+		maxSize:      c.MaxSize,
+		keeper:       newHousekeeper(&c, f.Validate != nil),
+	}
+	if !c.watchesLoans() {
+		p.traceEvery = traceInterval
+	}
+	p.holds.Store(1)
+	p.unlock(p.lock())
+	return p, nil
+}
+
+// Acquire borrows a resource, waiting as the pool's [Strategy] allows. Callers
+// are served in order of arrival. The caller must end the loan, usually with a
+// deferred [Pooled.Release]. Every error is an [*AcquireError].
+func (p *Pool[T]) Acquire(ctx context.Context) (Pooled[T], error) {
+	return p.acquire(ctx, nil)
+}
+
+// AcquireWith is [Pool.Acquire] with a strategy for this call. A nil s is the pool's.
+func (p *Pool[T]) AcquireWith(ctx context.Context, s Strategy) (Pooled[T], error) {
+	return p.acquire(ctx, s)
+}
+
+// TryAcquire borrows a resource only if one is ready now. After a miss, the pool
+// creates or validates one for the next time, if it can.
+func (p *Pool[T]) TryAcquire() (Pooled[T], bool) {
+	if p.allLent.Load() {
+		return Pooled[T]{}, false
+	}
+	r, err := p.acquire(context.Background(), onlyReady{})
+	return r, err == nil
+}
+
+// Do borrows a resource, calls fn with it and ends the loan. It returns fn's
+// error, or an [*AcquireError] if fn was not called.
+//
+// Factory.Reusable is given fn's error and decides whether the resource is kept;
+// without it, any error destroys the resource. A panic in fn destroys the
+// resource and continues.
+func (p *Pool[T]) Do(ctx context.Context, fn func(T) error) error {
+	r, err := p.acquire(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return r.use(fn)
+}
+
+// DoWith is [Pool.Do] with a strategy for this call. A nil s is the pool's.
+func (p *Pool[T]) DoWith(ctx context.Context, s Strategy, fn func(T) error) error {
+	r, err := p.acquire(ctx, s)
+	if err != nil {
+		return err
+	}
+	return r.use(fn)
+}
+
+// acquire is called by the exported methods directly, so that the borrower is
+// always the same number of frames up. Each frame walked costs about 25 ns.
+func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err error) {
+	var waited time.Duration
+	if ctx.Err() == nil {
+		r = p.claim()
+	}
+	if r.entry == nil {
+		if r, waited, err = p.acquireSlow(ctx, s); err != nil {
+			return r, err
+		}
+	}
+	if e := r.entry; r.borrowedAt >= e.traceFrom {
+		e.traceFrom = max(e.traceFrom, r.borrowedAt-traceBurst) + p.traceEvery
+		e.trace.mu.Lock()
+		e.trace.loan = r.loan
+		e.trace.stack = e.trace.stack[:runtime.Callers(3, e.trace.stack[:cap(e.trace.stack)])]
+		e.trace.mu.Unlock()
+		r.timed = true
+	}
+	if p.config.Observer.Acquired != nil {
+		p.observeAcquire(ctx, r, waited, nil)
+	}
+	return r, nil
+}
+
+// Warm waits until max(1, MinIdle) resources exist, as far as the pool's size
+// allows. It returns the factory's error if a create fails first, so that a
+// service can find a wrong address or password as it starts.
+func (p *Pool[T]) Warm(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		w := newWaiter[T]()
+		w.ctx = ctx
+		now := p.lock()
+		p.warming.Push(&w.node)
+		p.unlock(now)
+
+		select {
+		case <-w.answered:
+		case <-ctx.Done():
+			p.mu.Lock()
+			if w.node.Linked() {
+				w.node.Unlink()
+				w.err = ctx.Err()
+			}
+			p.mu.Unlock()
+		}
+		err = w.err
+	}
+	if err != nil {
+		return fmt.Errorf("cistern: pool %q: warming: %w", p.config.Name, err)
+	}
+	return nil
+}
+
+// Resize changes MaxSize, up or down. Surplus resources are destroyed, idle ones
+// at once and lent ones on their return. A size of 0 pauses the pool: callers
+// wait for it to grow, as their strategy allows.
+func (p *Pool[T]) Resize(maxSize int) error {
+	if maxSize < 0 {
+		return fmt.Errorf("cistern: pool %q: Resize: MaxSize is negative (%d)", p.config.Name, maxSize)
+	}
+	now := p.lock()
+	defer p.unlock(now)
+	if p.closed {
+		return fmt.Errorf("cistern: pool %q: Resize: %w", p.config.Name, ErrClosed)
+	}
+	p.maxSize = maxSize
+	for p.surplus() {
+		e := p.takeIdle(now)
+		if e == nil {
+			break
+		}
+		p.destroy(e, ReasonResized, now)
+	}
+	return nil
+}
+
+// Invalidate ensures that no resource that exists or is being created now is lent
+// again, as after a failover or a change of credentials. Open loans carry on,
+// and their resources are destroyed when they come back.
+func (p *Pool[T]) Invalidate() {
+	now := p.lock()
+	defer p.unlock(now)
+	p.era++
+	p.throttle = throttle{}
+	for kind := range destroying {
+		p.lanes[kind].giveUp()
+	}
+	p.drainIdle(now, func(e *entry[T]) { p.destroy(e, ReasonInvalidated, now) })
+}
+
+// Close fails the waiting callers, cancels creates and checks, and destroys every
+// resource: idle ones at once, and lent ones when they come back.
+//
+// It returns nil once no resource or goroutine of the pool remains. If ctx ends
+// first, the error wraps ctx's and names the open loans and the factory calls
+// still running; the clean-up carries on. Close may be called more than once,
+// and concurrently.
+func (p *Pool[T]) Close(ctx context.Context) error {
+	now := p.lock()
+	p.closed = true
+	p.closers++
+	for kind := range destroying {
+		p.lanes[kind].cancel()
+	}
+	p.drainIdle(now, func(e *entry[T]) { p.destroy(e, ReasonClosed, now) })
+	p.wakeBy(p.keeper.sweepAt, now)
+	p.unlock(now)
+
+	select {
+	case <-p.closedDown:
+		return nil
+	case <-ctx.Done():
+	}
+	now = p.lock()
+	defer p.unlock(now)
+	p.closers--
+	if p.holds.Load() == 0 {
+		return nil
+	}
+	return p.closeError(ctx.Err(), now)
+}
+
+// spawn runs fn on a goroutine that Close waits for.
+func (p *Pool[T]) spawn(fn func()) {
+	p.holds.Add(1)
+	go func() {
+		defer p.dropHold()
+		fn()
+	}()
+}
+
+func (p *Pool[T]) dropHold() {
+	if p.holds.Add(-1) == 0 {
+		close(p.closedDown)
+	}
+}
