@@ -1,0 +1,180 @@
+package cistern_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cistern/cistern"
+	ct "github.com/cistern/cistern/cisterntest"
+)
+
+func TestAResourceIsTrustedForValidateAfter(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.cycle()
+		sleep(time.Second - 1)
+		r.cycle()
+		assert.Zero(t, r.fake.Calls(ct.OpValidate))
+		sleep(1)
+		r.cycle()
+		r.cycle()
+		assert.Equal(t, 1, r.fake.Calls(ct.OpValidate))
+	})
+}
+
+func TestAlwaysValidatesEveryLoanButANewResourcesFirst(t *testing.T) {
+	scenario(t, config{MaxSize: 1, ValidateAfter: cistern.Always}, func(t *testing.T, r *rig) {
+		for i := range 5 {
+			r.cycle()
+			assert.Equal(t, i, r.fake.Calls(ct.OpValidate))
+		}
+		l, c := r.take(), r.queue()
+		l.Release()
+		assert.True(t, c.served())
+		assert.Equal(t, 6, r.fake.Calls(ct.OpValidate))
+	})
+}
+
+func TestBeingBorrowedIsNoProofOfHealth(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		dead := r.cycle()
+		dead.Kill(false)
+		r.traffic(10*ms, time.Second)
+		assert.NotSame(t, dead, r.cycle())
+		synctest.Wait()
+		assert.True(t, dead.Destroyed())
+	})
+}
+
+func TestAHangingValidationCostsOneCheckTimeout(t *testing.T) {
+	for _, honoursContext := range []bool{true, false} {
+		scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+			r.fill(2)
+			sleep(2 * time.Second)
+			if honoursContext {
+				r.fake.Next(ct.OpValidate, ct.Hang())
+			} else {
+				r.gateNext(ct.OpValidate)
+			}
+			assert.InDelta(t, time.Second, timed(func() { r.cycle() }), float64(5*ms))
+			synctest.Wait()
+			assert.Equal(t, honoursContext, r.fake.Calls(ct.OpDestroy) == 1, "a resource is not destroyed under a running check")
+		})
+	}
+}
+
+func TestFailoverCostsOneCheckTimeoutWhateverTheSize(t *testing.T) {
+	for _, size := range []int{2, 20, 500} {
+		scenario(t, config{MaxSize: size, CheckTimeout: 200 * ms}, func(t *testing.T, r *rig) {
+			r.fill(size)
+			sleep(2 * time.Second)
+			r.fake.KillAll(true)
+			r.fake.On(ct.OpNew, ct.Delay(10*ms))
+			assert.Equal(t, 210*ms, timed(func() { assert.False(t, r.cycle().Dead()) }))
+			sleep(200 * ms)
+			assert.Equal(t, 1, r.fake.Live())
+		})
+	}
+}
+
+func TestValidationThatAlwaysFailsCausesNoFlood(t *testing.T) {
+	for _, minIdle := range []int{0, 5} {
+		scenario(t, config{MinIdle: minIdle, ValidateAfter: cistern.Always}, func(t *testing.T, r *rig) {
+			var calls atomic.Int64
+			r.fake.On(ct.OpValidate, func(context.Context) error {
+				time.Sleep(time.Duration(calls.Add(1)%7) * ms)
+				return errBoom
+			})
+			r.traffic(time.Second, 10*time.Second)
+			sleep(time.Minute)
+			assert.LessOrEqual(t, r.fake.Calls(ct.OpNew), 10*3*(1+minIdle))
+		})
+	}
+}
+
+func TestOneBadResourceCastsDoubtOnTheOthers(t *testing.T) {
+	failWith := func(err error) func(*rig) {
+		return func(r *rig) { _ = r.Do(r.t.Context(), func(*ct.Resource) error { return err }) }
+	}
+	for name, tc := range map[string]struct {
+		event func(*rig)
+		doubt bool
+	}{
+		"discard":          {func(r *rig) { r.take().Discard() }, true},
+		"error in Do":      {failWith(errBoom), true},
+		"cancelled in Do":  {failWith(fmt.Errorf("query: %w", context.Canceled)), false},
+		"deadline in Do":   {failWith(context.DeadlineExceeded), false},
+		"ordinary release": {failWith(nil), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, config{}, func(t *testing.T, r *rig) {
+				r.fill(5)
+				held := r.take()
+				v := held.Value()
+				tc.event(r)
+				synctest.Wait()
+				assert.Equal(t, tc.doubt, r.fake.Running(ct.OpValidate) == 3, "the idle ones side by side")
+				sleep(ms)
+				v.Kill(false)
+				held.Release()
+				for _, l := range r.takeN(5) {
+					assert.False(t, tc.doubt && l.Value() == v, "the lent one before its next loan")
+				}
+				assert.Equal(t, tc.doubt, r.fake.Calls(ct.OpValidate) > 0)
+			}, always(ct.OpValidate, ct.Delay(ms)))
+		})
+	}
+}
+
+func TestAFailedValidationCastsDoubtOnAFreshResource(t *testing.T) {
+	scenario(t, config{KeepAlive: 10 * time.Second, ValidateAfter: time.Hour}, func(t *testing.T, r *rig) {
+		r.fill(2)
+		held := r.take()
+		r.fake.KillAll(false)
+		sleep(11 * time.Second)
+		held.Release()
+		assert.False(t, r.cycle().Dead())
+	})
+}
+
+func TestDiscardingALargePoolIsNotQuadratic(t *testing.T) {
+	const size = 2000
+	scenario(t, config{MaxSize: size}, func(t *testing.T, r *rig) {
+		r.fill(size)
+		for range size {
+			r.take().Discard()
+			synctest.Wait()
+		}
+		assert.Less(t, r.fake.Calls(ct.OpValidate), 10*size)
+	})
+}
+
+func TestMaxUses(t *testing.T) {
+	for _, uses := range []int{1, 2, 150} {
+		scenario(t, config{MaxSize: 1, MaxUses: uses}, func(t *testing.T, r *rig) {
+			for i := range 3 * uses {
+				require.Equal(t, 1+i/uses, r.cycle().ID)
+			}
+			synctest.Wait()
+			assert.Zero(t, r.fake.Live())
+		})
+	}
+}
+
+// The housekeeper is up to 10 ms late here, so only the hand-over can tell.
+func TestAnExpiredResourceIsNeverLent(t *testing.T) {
+	scenario(t, config{MaxLifetime: ms}, func(t *testing.T, r *rig) {
+		for range 500 {
+			l := r.take()
+			require.Less(t, time.Since(l.CreatedAt()), ms)
+			l.Release()
+			sleep(ms / 7)
+		}
+	})
+}
