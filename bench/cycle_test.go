@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// versus runs one case for each pool, back to back, under names that benchstat
+// can put side by side.
+func versus(b *testing.B, name string, pools []contender, s setup, run func(*testing.B, use)) {
+	for _, c := range pools {
+		measure(b, name, c.name, func(b *testing.B) { run(b, c.open(b, s)) })
+	}
+}
+
+func measure(b *testing.B, name, pool string, run func(*testing.B)) {
+	b.Run("case="+name+"/pool="+pool, func(b *testing.B) {
+		b.ReportAllocs()
+		run(b)
+	})
+}
+
+func together(n int, fn func(i int)) {
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { fn(i) })
+	}
+	wg.Wait()
+}
+
+// fill borrows n resources at once, calls whileHeld, and leaves them idle.
+func fill(tb testing.TB, use use, n int, whileHeld func()) {
+	var held sync.WaitGroup
+	held.Add(n)
+	done := sync.OnceFunc(func() {
+		if held.Wait(); whileHeld != nil {
+			whileHeld()
+		}
+	})
+	together(n, func(int) {
+		if err := use(tb.Context(), func(*conn) { held.Done(); done() }); err != nil {
+			tb.Error(err)
+			held.Done()
+		}
+	})
+}
+
+// spread shares b.N calls of op among goroutines, each with a cancellable context
+// of its own. They take the calls in batches, so all keep going to the end.
+func spread(b *testing.B, goroutines int, op func(context.Context) error) {
+	const batch = 200
+	var left atomic.Int64
+	left.Store(int64(b.N))
+	b.ResetTimer()
+	together(goroutines, func(int) {
+		ctx, cancel := context.WithCancel(b.Context())
+		defer cancel()
+		for {
+			n := min(batch, left.Add(-batch)+batch)
+			if n <= 0 {
+				return
+			}
+			for range n {
+				if err := op(ctx); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		}
+	})
+	b.StopTimer()
+}
+
+func cycles(goroutines int, work func(*conn)) func(*testing.B, use) {
+	return func(b *testing.B, use use) {
+		fill(b, use, 1, nil)
+		spread(b, goroutines, func(ctx context.Context) error { return use(ctx, work) })
+	}
+}
+
+func yield(*conn) { runtime.Gosched() }
+
+// BenchmarkCycle is one acquire and release on a pool of 10, with default settings.
+func BenchmarkCycle(b *testing.B) {
+	s := setup{size: 10}
+	versus(b, "1-goroutine", contenders, s, cycles(1, nil))
+	versus(b, "2-goroutines", contenders, s, cycles(2, nil))
+	versus(b, "64-goroutines", contenders, s, cycles(64, nil))
+
+	// The first loans yield, which builds a queue that a pool may never clear.
+	versus(b, "64-from-a-queue", contenders, s, func(b *testing.B, use use) {
+		var started atomic.Int32
+		spread(b, 64, func(ctx context.Context) error {
+			if started.Load() < 1000 {
+				started.Add(1)
+				return use(ctx, yield)
+			}
+			return use(ctx, nil)
+		})
+	})
+	versus(b, "64-exhausted", contenders, s, cycles(64, yield))
+}
