@@ -1,11 +1,20 @@
 MODULES := $(sort $(dir $(shell find . -name go.mod)))
 each = @set -e; for module in $(MODULES); do echo "== $$module: $(1)"; (cd $$module && $(1)); done
 
-.PHONY: test lint cross
+SOAK ?= 2m
+
+.PHONY: test soak lint cross
 
 # Every module's tests, under the race detector.
 test:
 	$(call each,go test -race ./...)
+
+# The chaos test for SOAK at full speed, then under the race detector on 1, 2 and
+# 16 threads; and the model test from a random seed.
+soak:
+	cd stress && go test -v -timeout 0 -run Chaos -soak $(SOAK)
+	cd stress && go test -v -timeout 0 -run Chaos -soak 1m -race -cpu 1,2,16
+	cd stress && go test -v -timeout 0 -run Model -rapid.seed 0 -rapid.checks 50000
 
 lint:
 	$(call each,go vet ./...)

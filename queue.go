@@ -93,7 +93,6 @@ func (p *Pool[T]) acquireSlow(ctx context.Context, s Strategy) (Pooled[T], time.
 		w = newWaiter[T]()
 	}
 	w.ctx, w.tookNothing, w.arrived = ctx, ended, now
-	ahead := p.queue.Len()
 	p.queue.join(w) // before the strategy is asked, or concurrent callers would overshoot MaxWaiters
 	if ended {
 		p.fail(w, contextEnded, now)
@@ -101,7 +100,7 @@ func (p *Pool[T]) acquireSlow(ctx context.Context, s Strategy) (Pooled[T], time.
 		p.start(validating, next, p.queue.sponsor(), now)
 	}
 	p.dispatch(now)
-	load, queued := p.load(ahead), w.node.Linked()
+	load, queued := p.load(p.queue.Len()-1), w.node.Linked()
 	p.mu.Unlock()
 
 	if queued {

@@ -35,7 +35,7 @@ func TestCallersAreServedInOrderOfArrival(t *testing.T) {
 }
 
 func TestANewcomerCannotTakeWhatAWaiterIsOwed(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
 		stale := r.take()
 		sleep(2 * time.Second)
 		fresh := r.take()
@@ -46,9 +46,9 @@ func TestANewcomerCannotTakeWhatAWaiterIsOwed(t *testing.T) {
 		first := r.queue()
 		_, barged := r.TryAcquire()
 		assert.False(t, barged)
-		second := r.queue()
+		second := r.call(t.Context(), cistern.FailFast())
 		assert.True(t, first.served())
-		assert.True(t, second.waiting())
+		assert.True(t, second.waiting(), "there is room for it, now that the first has left the queue")
 	})
 }
 

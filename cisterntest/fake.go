@@ -63,8 +63,13 @@ func (f *Fake) Next(op Op, steps ...Step) {
 	f.ops[op].next = append(f.ops[op].next, steps...)
 }
 
-// play takes op's next step. It then calls done under the lock, even after a panic.
-func (f *Fake) play(ctx context.Context, op Op, done func(ok bool)) (err error) {
+// play takes op's next step on r, if there is one, and then calls done under the
+// lock, even after a panic.
+func (f *Fake) play(ctx context.Context, op Op, r *Resource, done func(ok bool)) (err error) {
+	if r != nil {
+		r.Enter()
+		defer r.Leave()
+	}
 	f.mu.Lock()
 	s := &f.ops[op]
 	s.calls++
@@ -86,13 +91,16 @@ func (f *Fake) play(ctx context.Context, op Op, done func(ok bool)) (err error) 
 	if step != nil {
 		err = step(ctx)
 	}
+	if err == nil && op == OpValidate && r.Dead() {
+		err = errors.Join(ErrDead, (*r.death.Load())(ctx))
+	}
 	ok = err == nil
 	return err
 }
 
 // New creates a resource. Their IDs count from 1, in the order that calls succeed.
 func (f *Fake) New(ctx context.Context) (r *Resource, err error) {
-	err = f.play(ctx, OpNew, func(ok bool) {
+	err = f.play(ctx, OpNew, nil, func(ok bool) {
 		if !ok {
 			return
 		}
@@ -106,31 +114,19 @@ func (f *Fake) New(ctx context.Context) (r *Resource, err error) {
 	return r, err
 }
 
-// Validate fails for a resource that was killed.
+// Validate follows its script, and then fails for a resource that was killed.
 func (f *Fake) Validate(ctx context.Context, r *Resource) error {
-	if err := f.touch(ctx, OpValidate, r); err != nil {
-		return err
-	}
-	if step := r.death.Load(); step != nil {
-		return errors.Join(ErrDead, (*step)(ctx))
-	}
-	return nil
+	return f.play(ctx, OpValidate, r, func(bool) {})
 }
 
 // Reset does nothing but follow its script.
-func (f *Fake) Reset(ctx context.Context, r *Resource) error { return f.touch(ctx, OpReset, r) }
-
-func (f *Fake) touch(ctx context.Context, op Op, r *Resource) error {
-	r.Enter()
-	defer r.Leave()
-	return f.play(ctx, op, func(bool) {})
+func (f *Fake) Reset(ctx context.Context, r *Resource) error {
+	return f.play(ctx, OpReset, r, func(bool) {})
 }
 
 // Destroy takes the resource off the ledger, whatever its step does.
 func (f *Fake) Destroy(ctx context.Context, r *Resource) error {
-	r.Enter()
-	defer r.Leave()
-	return f.play(ctx, OpDestroy, func(bool) {
+	return f.play(ctx, OpDestroy, r, func(bool) {
 		r.destroyed.Store(true)
 		delete(f.live, r)
 	})
