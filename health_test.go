@@ -178,3 +178,25 @@ func TestAnExpiredResourceIsNeverLent(t *testing.T) {
 		}
 	})
 }
+
+func TestALateFailureCastsDoubtOnThoseThatPassedBeforeIt(t *testing.T) {
+	scenario(t, config{MaxSize: 3}, func(t *testing.T, r *rig) {
+		r.fill(3)
+		r.fake.Next(ct.OpValidate, ct.Delay(100*ms).Then(ct.Fail(errBoom)))
+		r.take().Discard()
+		synctest.Wait()
+		r.cycle().Kill(false)
+		sleep(100 * ms)
+		assert.False(t, r.cycle().Dead())
+	})
+}
+
+func TestACheckThatPassesTooLateIsAFailure(t *testing.T) {
+	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+		open := r.gateNext(ct.OpReset)
+		r.cycle()
+		sleep(2 * time.Second)
+		open()
+		assert.Equal(t, 2, r.cycle().ID)
+	}, withReset)
+}

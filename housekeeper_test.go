@@ -208,3 +208,23 @@ func TestReclaimReplacesAnOverdueResource(t *testing.T) {
 		assert.True(t, c.Detach().Destroyed())
 	})
 }
+
+func TestALeakRightAfterALongLoanIsSeen(t *testing.T) {
+	scenario(t, config{LeakThreshold: time.Second}, func(t *testing.T, r *rig) {
+		for leaks := range int64(5) {
+			l := r.take()
+			sleep(1100 * ms)
+			require.Equal(t, leaks+1, r.Stats().Leaked)
+			l.Release()
+		}
+	}, noValidate)
+}
+
+func TestALoanThatIsEndingIsNotReclaimed(t *testing.T) {
+	scenario(t, config{ReclaimAfter: time.Second}, func(t *testing.T, r *rig) {
+		assert.False(t, r.cycle().Destroyed())
+		assert.Zero(t, r.Stats().Reclaimed)
+	}, func(_ *rig, f *factory) {
+		f.Reusable = func(*ct.Resource, error) bool { time.Sleep(time.Minute); return true }
+	})
+}

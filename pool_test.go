@@ -98,12 +98,7 @@ func TestTryAcquireReadiesOneForNextTime(t *testing.T) {
 
 func TestTryAcquireLooksPastAStaleResource(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
-		stale := r.take()
-		sleep(2 * time.Second)
-		fresh := r.take()
-		want := fresh.Value()
-		stale.Release()
-		fresh.Release()
+		want := r.staleAndFresh()
 		r.Stats()
 		l, ok := r.TryAcquire()
 		require.True(t, ok)

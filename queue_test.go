@@ -36,11 +36,7 @@ func TestCallersAreServedInOrderOfArrival(t *testing.T) {
 
 func TestANewcomerCannotTakeWhatAWaiterIsOwed(t *testing.T) {
 	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
-		stale := r.take()
-		sleep(2 * time.Second)
-		fresh := r.take()
-		stale.Release()
-		fresh.Release()
+		r.staleAndFresh()
 		r.Stats()
 		r.gateNext(ct.OpValidate)
 		first := r.queue()
@@ -205,4 +201,16 @@ func (hookHandler) Enabled(context.Context, slog.Level) bool { return true }
 func (h hookHandler) Handle(context.Context, slog.Record) error {
 	h.hook()
 	return nil
+}
+
+func TestAReleaseServesACallerWhoseValidationHangs(t *testing.T) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+		r.staleAndFresh()
+		l, ok := r.TryAcquire()
+		require.True(t, ok)
+		r.gateNext(ct.OpValidate)
+		c := r.queue()
+		l.Release()
+		assert.True(t, c.served())
+	})
 }

@@ -139,6 +139,17 @@ func (r *rig) fill(n int) {
 	synctest.Wait()
 }
 
+// staleAndFresh leaves two resources idle, the first in line due for validation.
+// It returns the other.
+func (r *rig) staleAndFresh() *ct.Resource {
+	stale := r.take()
+	sleep(2 * time.Second)
+	fresh := r.take()
+	defer fresh.Release()
+	defer stale.Release()
+	return fresh.Value()
+}
+
 // traffic borrows one resource at each interval, for the given time.
 func (r *rig) traffic(interval, total time.Duration) {
 	r.t.Helper()

@@ -31,17 +31,12 @@ func together(n int, fn func(i int)) {
 	wg.Wait()
 }
 
-// fill borrows n resources at once, calls whileHeld, and leaves them idle.
-func fill(tb testing.TB, use use, n int, whileHeld func()) {
+// fill borrows n resources at once, and leaves them idle.
+func fill(tb testing.TB, use use, n int) {
 	var held sync.WaitGroup
 	held.Add(n)
-	done := sync.OnceFunc(func() {
-		if held.Wait(); whileHeld != nil {
-			whileHeld()
-		}
-	})
 	together(n, func(int) {
-		if err := use(tb.Context(), func(*conn) { held.Done(); done() }); err != nil {
+		if err := use(tb.Context(), func(*conn) { held.Done(); held.Wait() }); err != nil {
 			tb.Error(err)
 			held.Done()
 		}
@@ -76,7 +71,7 @@ func spread(b *testing.B, goroutines int, op func(context.Context) error) {
 
 func cycles(goroutines int, work func(*conn)) func(*testing.B, use) {
 	return func(b *testing.B, use use) {
-		fill(b, use, 1, nil)
+		fill(b, use, 1)
 		spread(b, goroutines, func(ctx context.Context) error { return use(ctx, work) })
 	}
 }

@@ -103,7 +103,7 @@ func (s *stage) open(setup setup, warm int, create time.Duration) (idle []*conn)
 	}
 	s.backend.On(ct.OpNew, ct.Delay(create))
 	s.use = s.pool.open(s, setup)
-	fill(s, s.use, warm, nil)
+	fill(s, s.use, warm)
 	mu.Lock()
 	defer mu.Unlock()
 	return slices.Clone(idle)
