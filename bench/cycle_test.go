@@ -46,7 +46,7 @@ func fill(tb testing.TB, use use, n int) {
 // spread shares b.N calls of op among goroutines, each with a cancellable context
 // of its own. They take the calls in batches, so all keep going to the end.
 func spread(b *testing.B, goroutines int, op func(context.Context) error) {
-	const batch = 200
+	batch := int64(max(1, min(200, b.N/goroutines/10)))
 	var left atomic.Int64
 	left.Store(int64(b.N))
 	b.ResetTimer()

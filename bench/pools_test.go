@@ -149,7 +149,12 @@ func (*vitessConn) Setting() *smartconnpool.Setting                            {
 func (c *vitessConn) IsClosed() bool                                           { return c.closed }
 func (c *vitessConn) Close()                                                   { c.closed = true }
 
-func (s setup) vitess(maxWaiters uint) *smartconnpool.ConnPool[*vitessConn] {
+type (
+	vitessPool = smartconnpool.ConnPool[*vitessConn]
+	vitessLoan = *smartconnpool.Pooled[*vitessConn]
+)
+
+func (s setup) vitess(maxWaiters uint) *vitessPool {
 	config := &smartconnpool.Config[*vitessConn]{Capacity: int64(s.size), MaxLifetime: s.lifetime, MaxWaiters: maxWaiters}
 	return smartconnpool.NewPool(config).Open(func(ctx context.Context) (*vitessConn, error) {
 		c, err := s.connect(ctx)
@@ -160,6 +165,10 @@ func (s setup) vitess(maxWaiters uint) *smartconnpool.ConnPool[*vitessConn] {
 func useVitess(tb testing.TB, s setup) use {
 	p := s.vitess(0)
 	tb.Cleanup(p.Close)
+	return s.useOfVitess(p)
+}
+
+func (s setup) useOfVitess(p *vitessPool) use {
 	return func(ctx context.Context, work func(*conn)) error {
 		r, err := p.Get(ctx, nil)
 		for err == nil && s.checkTimeout != 0 && !s.healthy(ctx, r.Conn.conn) {
