@@ -3,7 +3,7 @@ each = @set -e; for module in $(MODULES); do echo "== $$module: $(1)"; (cd $$mod
 
 SOAK ?= 2m
 
-.PHONY: test soak lint cross
+.PHONY: test soak lint cross bench bench-all
 
 # Every module's tests, under the race detector.
 test:
@@ -28,3 +28,14 @@ cross:
 	GOOS=windows go build ./...
 	GOOS=darwin GOARCH=arm64 go build ./...
 	GOARCH=386 go build ./...
+
+# The headline benchmark, and the README's chart. Run it on a quiet machine.
+bench:
+	bench/run cycle 10 -bench Cycle -benchtime 300ms
+	cd bench && go run ./report -chart ../docs/benchmark.svg results/cycle.txt
+
+# Everything else in docs/performance.md; about half an hour.
+bench-all:
+	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep' -benchtime 200ms
+	bench/run once 6 -bench 'Load|Sweep|Memory' -benchtime 1x
+	cd bench && go run ./report results/paths.txt results/once.txt

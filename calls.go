@@ -19,6 +19,7 @@ type call[T any] struct {
 
 	// Guarded by Pool.mu.
 	node       list.Node[*call[T]]
+	nextToRun  *call[T]
 	ticket     uint64        // of the waiter that it was started for; 0 for none
 	round      uint64        // health.rounds at its start
 	reason     DestroyReason // of a destroy
@@ -91,7 +92,8 @@ func (p *Pool[T]) start(kind callKind, e *entry[T], sponsor *waiter[T], now inst
 	}
 	c.ctx.Init(values, deadline)
 	p.lanes[kind].awaited.Push(&c.node)
-	p.spawn(func() { p.run(c) })
+	p.holds.Add(1)
+	p.toRun, c.nextToRun = c, p.toRun
 	return c
 }
 

@@ -1,17 +1,37 @@
 package cistern
 
-// lock takes the lock and reads the clock, in that order, so that time never
-// runs backwards under the lock.
+// lock takes the lock and returns the time, which never runs backwards under it.
+// The clock is read first, as that takes as long as most of what the lock guards.
 func (p *Pool[T]) lock() instant {
+	now := p.now()
 	p.mu.Lock()
-	return p.now()
+	p.latest = max(p.latest, now)
+	return p.latest
 }
 
 // unlock acts on whatever has changed and releases the lock. As every change
 // ends here, no wake-up can be missed.
 func (p *Pool[T]) unlock(now instant) {
 	p.dispatch(now)
+	p.unlockAndAct()
+}
+
+// unlockAndAct releases the lock, and then does the slow part of what was decided
+// under it: waking and starting goroutines.
+func (p *Pool[T]) unlockAndAct() {
+	w, c := p.toWake, p.toRun
+	p.toWake, p.toRun = nil, nil
 	p.mu.Unlock()
+	for c != nil {
+		started := c
+		c, started.nextToRun = c.nextToRun, nil
+		go p.run(started)
+	}
+	for w != nil {
+		woken := w
+		w, woken.nextToWake = w.nextToWake, nil
+		woken.answered <- struct{}{}
+	}
 }
 
 // dispatch starts the work that the pool's state calls for.
@@ -43,7 +63,7 @@ func (p *Pool[T]) demand() int {
 
 // serve finds each waiter an idle resource, or else a factory call to wait for.
 func (p *Pool[T]) serve(now instant) {
-	p.settle(now) // every release now takes the lock, and nobody can jump the queue
+	p.settle() // every release now takes the lock, and nobody can jump the queue
 	if p.exhausted() {
 		return
 	}
@@ -99,7 +119,7 @@ func (p *Pool[T]) put(e *entry[T], from origin, now instant) {
 	switch {
 	case from == keptAlive:
 		p.idle.spare <- e
-	case from == returned && p.queue.Len() == 0:
+	case from == returned && now < p.trustedUntil(e): // so nobody waits
 		p.thaw(e, now)
 	default:
 		p.idle.recent <- e

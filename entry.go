@@ -2,7 +2,6 @@ package cistern
 
 import (
 	"sync/atomic"
-	"time"
 
 	"github.com/cistern/cistern/internal/list"
 )
@@ -25,10 +24,9 @@ import (
 // move it between idle and lent with one compare-and-swap each. The pool takes
 // it back by freezing it, so a racing swap lands before the freeze or fails.
 type entry[T any] struct {
-	state     atomic.Uint64 // the number of loans so far, above the flags below
-	lastMove  atomic.Uint64 // a stamp, for the pool to read when it freezes the entry
+	state     atomic.Uint64 // see the constants below
 	fastUntil atomic.Int64  // the instant from which a claim must take the slow path
-	traceFrom instant       // the holder's: when a loan may next record its stack
+	traceFrom atomic.Int64  // the instant from which a loan is traced; its holder moves it on
 
 	// Fixed once the resource is created.
 	pool      *Pool[T]
@@ -54,21 +52,24 @@ type entry[T any] struct {
 
 type closable interface{ IsClosed() bool }
 
-// The flags of entry.state.
+// entry.state holds, from the lowest bit: four flags; for an untraced loan on the
+// fast path, how long before traceFrom it began; and the number of loans so far,
+// modulo 2⁴³. So one swap publishes a loan with its exact time.
 const (
 	fast      = 1 << iota // it is in the warm channel, and moves without the lock
 	lent                  // a loan is open
 	ending                // the holder has begun to end the loan
 	reclaimed             // the pool has destroyed it under its holder
-	oneLoan
+	oneNanosecond
+
+	oneLoan = oneNanosecond << 17 // room for traceInterval
 )
 
-// A stamp is the instant of a lock-free move. It is written just after the move,
-// so it carries the lent flag and the parity of the loan number, which tell it
-// from the stamp of the move before.
-func stamp(state uint64, at instant) uint64 {
-	return uint64(at)<<2 | state&lent | state/oneLoan&1
-}
+// loanIn returns the part of a state that stays the same while a loan is open.
+func loanIn(state uint64) uint64 { return state &^ (fast | ending | reclaimed) }
+
+// idleAfter returns the state of an entry once the given loan has ended.
+func idleAfter(loan uint64) uint64 { return loan &^ (oneLoan - 1) }
 
 // claim borrows an entry that was released lately, without the lock.
 func (p *Pool[T]) claim() Pooled[T] {
@@ -81,10 +82,11 @@ func (p *Pool[T]) claim() Pooled[T] {
 		if idle&(fast|lent) != fast || idle >= p.lastFastLoan {
 			continue
 		}
-		now, loan := p.now(), idle+oneLoan+lent
+		now := p.now()
+		early := max(0, instant(e.traceFrom.Load())-now)
+		loan := idle + oneLoan + uint64(early)*oneNanosecond + lent
 		if now < instant(e.fastUntil.Load()) && e.state.CompareAndSwap(idle, loan) {
-			e.lastMove.Store(stamp(loan, now))
-			return Pooled[T]{entry: e, loan: loan &^ fast, borrowedAt: now}
+			return Pooled[T]{entry: e, loan: loanIn(loan), borrowedAt: now}
 		}
 	}
 }
@@ -105,10 +107,8 @@ func (e *entry[T]) beginEnding(loan uint64) (state uint64, ok bool) {
 
 // thaw makes an idle entry fast.
 func (p *Pool[T]) thaw(e *entry[T], now instant) {
-	idle := e.state.Load()
 	e.fastUntil.Store(int64(min(e.expiresAt, e.renewAt, p.trustedUntil(e))))
-	e.lastMove.Store(stamp(idle, e.movedAt))
-	e.state.Store(idle | fast)
+	e.state.Or(fast)
 	p.idle.warm <- e
 	p.hints.Put(e)
 	p.sweepBy(add(now, p.keeper.horizon))
@@ -116,22 +116,34 @@ func (p *Pool[T]) thaw(e *entry[T], now instant) {
 
 // freeze ends the lock-free moves of an entry just taken from the warm channel,
 // and brings its records up to date. It reports whether the entry is idle.
-func (p *Pool[T]) freeze(e *entry[T], now instant) bool {
-	state := e.state.And(^uint64(fast))
-	if loans := state / oneLoan; loans != e.loans {
-		p.stats.immediate += int64(loans - e.loans)
-		e.loans, e.unused = loans, false
-	}
-	// A move that left no stamp is dated now: that can make an eviction or a
-	// leak report a little late, but never early.
-	e.movedAt = now
-	if last := e.lastMove.Load(); last&3 == stamp(state, 0) {
-		e.movedAt = min(now, time.Duration(last>>2))
+func (p *Pool[T]) freeze(e *entry[T]) bool {
+	state := loanIn(e.state.And(^uint64(fast)))
+	if loans := (state - e.loans*oneLoan) / oneLoan; loans > 0 {
+		p.stats.immediate += int64(loans)
+		e.loans, e.unused = e.loans+loans, false
+		if e.movedAt = e.dateOf(state); e.movedAt == Never {
+			e.movedAt = p.now()
+		}
 	}
 	if state&lent != 0 {
 		p.loans.add(e)
 	}
 	return state&lent == 0
+}
+
+// dateOf returns when a lock-free move led to state. It returns Never for an
+// untraced release, and for a move whose trace is not yet written: dating those at
+// the freeze can make an eviction or a leak report a little late, but never early.
+func (e *entry[T]) dateOf(state uint64) instant {
+	if early := instant(state % oneLoan / oneNanosecond); early > 0 {
+		return instant(e.traceFrom.Load()) - early
+	}
+	e.trace.mu.Lock()
+	defer e.trace.mu.Unlock()
+	if e.trace.state != state {
+		return Never
+	}
+	return e.trace.at
 }
 
 // trustedUntil returns the instant from which e needs validating before a loan.

@@ -36,12 +36,13 @@ const errorLoans = 3
 // An AcquireError says why an acquire failed, and what the pool was doing then.
 //
 // [errors.Is] finds in it whichever apply of [ErrTimeout], [ErrExhausted],
-// [ErrClosed], the context's error and the factory's.
+// [ErrClosed], the context's error and the factory's. Callers who fail alike may
+// be given the same value, so do not change it.
 type AcquireError struct {
 	Pool   string        // the pool's name
 	Waited time.Duration // how long the caller waited
 
-	// The counts of [Stats] at the time.
+	// The counts of [Stats] at the time; zero if the context had ended before the call.
 	MaxSize, InUse, Creating, Checking, Destroying, Stuck, Waiting int
 
 	// Cause is what ended the wait: ErrTimeout, ErrExhausted, ErrClosed, the
@@ -49,6 +50,7 @@ type AcquireError struct {
 	Cause error
 
 	why          failure
+	endedEarly   bool // the context had ended before the call
 	allLent      bool
 	checksFailed bool  // factoryErr is from Validate or Reset
 	factoryErr   error // the factory's latest error, if it bears on this wait
@@ -56,19 +58,44 @@ type AcquireError struct {
 	oldest       []openLoan
 }
 
+// endedError is for a caller whose context had ended before the call. It takes no
+// lock and says nothing of the pool's state, which had no part in the failure.
+func (p *Pool[T]) endedError(ctx context.Context, err error) *AcquireError {
+	p.stats.endedEarly.Add(1)
+	e, cause := p.lastEnded.Load(), context.Cause(ctx)
+	if e == nil || e.Cause != err || cause != err || e.contextCause != err { //nolint:errorlint // identity is meant
+		e = &AcquireError{Pool: p.config.Name, Cause: err, why: contextEnded, contextCause: cause, endedEarly: true}
+		p.lastEnded.Store(e)
+	}
+	return e
+}
+
+// lastFailure lets errors, which come in floods, share what is costly to gather,
+// for a millisecond and while the pool stays as it is.
+type lastFailure struct {
+	err   *AcquireError
+	until instant
+	state [4]int64
+}
+
 func (p *Pool[T]) acquireError(w *waiter[T], why failure, now instant) *AcquireError {
-	p.settle(now)
-	// One allocation holds it all; the text is built only if somebody reads it.
-	room := &struct {
-		AcquireError
-		loans  [errorLoans]openLoan
-		frames [errorLoans * shortStack]uintptr
-	}{}
-	e := &room.AcquireError
-	e.Pool, e.Waited, e.why = p.config.Name, now-w.arrived, why
-	e.MaxSize, e.InUse, e.Waiting = p.maxSize, p.loans.Len(), p.queue.Len()
+	last := &p.lastFail
+	state := [...]int64{p.stats.immediate + p.stats.waited, int64(p.loans.Len()), int64(p.total), int64(p.maxSize)}
+	var oldest []openLoan
+	if now >= last.until || state != last.state {
+		last.until, last.state = now+time.Millisecond, state
+		oldest = p.loans.oldest(errorLoans, now)
+	} else if e := last.err; why == refused && e.why == refused && e.Waited == now-w.arrived && e.Waiting == p.queue.Len() {
+		return e
+	} else {
+		oldest = e.oldest
+	}
+	e := &AcquireError{
+		Pool: p.config.Name, Waited: now - w.arrived, why: why, oldest: oldest,
+		MaxSize: p.maxSize, InUse: p.loans.Len(), Waiting: p.queue.Len(),
+	}
 	e.Creating, e.Checking, e.Destroying, e.Stuck = p.callCounts()
-	e.oldest = p.loans.oldest(room.loans[:0], room.frames[:0], now)
+	last.err = e
 
 	switch why {
 	case createFailed:
@@ -83,9 +110,6 @@ func (p *Pool[T]) acquireError(w *waiter[T], why failure, now instant) *AcquireE
 		e.Cause = ErrTimeout
 	default:
 		e.Cause, e.contextCause = w.ctx.Err(), context.Cause(w.ctx)
-		if w.tookNothing {
-			return e
-		}
 	}
 	switch {
 	case p.exhausted():
@@ -131,6 +155,9 @@ func (e *AcquireError) Error() string {
 			fmt.Fprintf(&b, " (%v)", e.contextCause)
 		}
 	}
+	if e.endedEarly {
+		return b.String()
+	}
 	if e.MaxSize == 0 {
 		return b.String() + ": paused by Resize(0)"
 	}
@@ -168,7 +195,7 @@ type closeError struct {
 }
 
 func (p *Pool[T]) closeError(cause error, now instant) error {
-	oldest := p.loans.oldest(make([]openLoan, 0, closeErrorLoans), nil, now)
+	oldest := p.loans.oldest(closeErrorLoans, now)
 	return &closeError{p.config.Name, cause, p.loans.Len(), oldest, describeCalls(p.callCounts())}
 }
 

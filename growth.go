@@ -59,7 +59,8 @@ func (p *Pool[T]) mayCreate(forCaller bool, now instant) bool {
 func (p *Pool[T]) create(sponsor *waiter[T], now instant) {
 	p.total++
 	p.wanted = false
-	e := &entry[T]{pool: p, era: p.era, traceFrom: -traceBurst}
+	e := &entry[T]{pool: p, era: p.era}
+	e.traceFrom.Store(int64(-traceBurst))
 	e.node.Value = e
 	c := p.start(creating, e, sponsor, now)
 	if t := &p.throttle; t.backingOff() {
@@ -162,7 +163,7 @@ func (p *Pool[T]) refill(now instant) {
 		return p.total < p.maxSize && max(0, p.idle.frozen()+coming-p.queue.Len()) < p.minIdle()
 	}
 	if short() {
-		p.settle(now)
+		p.settle()
 	}
 	for short() && p.mayCreate(false, now) {
 		p.create(nil, now)

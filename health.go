@@ -58,7 +58,7 @@ func (p *Pool[T]) checkFailed(c *call[T], err error, now instant) {
 	if c.kind == resetting {
 		return
 	}
-	p.distrust(now)
+	p.distrust()
 	// A failure within a round starts no other, or a Validate that always fails
 	// would chase MinIdle's refill for ever.
 	if c.round == p.health.rounds {
@@ -69,16 +69,16 @@ func (p *Pool[T]) checkFailed(c *call[T], err error, now instant) {
 }
 
 // distrust has every resource validated before its next loan.
-func (p *Pool[T]) distrust(now instant) {
+func (p *Pool[T]) distrust() {
 	p.trust++
-	p.settle(now)
+	p.settle()
 }
 
 func (p *Pool[T]) distrustAfterDiscard(now instant) {
 	if p.factory.Validate == nil {
 		return
 	}
-	p.distrust(now)
+	p.distrust()
 	if h := &p.health; p.idle.frozen() <= smallRound || h.rounds == 0 || now-h.roundAt >= roundPause {
 		p.validateIdle(now)
 	} else {
@@ -89,7 +89,7 @@ func (p *Pool[T]) distrustAfterDiscard(now instant) {
 // validateIdle starts a round: one after another, finding n dead resources
 // would take n times CheckTimeout.
 func (p *Pool[T]) validateIdle(now instant) {
-	p.drainIdle(now, func(e *entry[T]) { p.keepAlive(e, now) })
+	p.drainIdle(func(e *entry[T]) { p.keepAlive(e, now) })
 	p.health.rounds++
 	p.health.roundAt = now
 }

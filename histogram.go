@@ -51,13 +51,6 @@ func bucketOf(d time.Duration) int {
 	return i
 }
 
-func (h *Histogram) record(d time.Duration) {
-	h.counts[bucketOf(d)]++
-	if h.sumLow += uint64(d); h.sumLow < uint64(d) {
-		h.sumHigh++
-	}
-}
-
 // Count returns the number of recorded durations.
 func (h Histogram) Count() int64 {
 	var n int64
@@ -135,22 +128,34 @@ func (h Histogram) MarshalJSON() ([]byte, error) {
 		h.Quantile(0.5).Seconds(), h.Quantile(0.9).Seconds(), h.Quantile(0.99).Seconds(), h.Quantile(1).Seconds()), nil
 }
 
-// sharedHistogram is a Histogram that records without a lock.
-type sharedHistogram struct {
+// A recorder is the writing side of a Histogram, and needs no lock. Durations
+// cluster, so it allocates its buckets in blocks, as they are first used.
+type recorder struct {
 	sumHigh, sumLow atomic.Uint64
-	counts          [bucketCount]atomic.Int64
+	blocks          [bucketCount/blockSize + 1]atomic.Pointer[[blockSize]atomic.Int64]
 }
 
-func (s *sharedHistogram) record(d time.Duration) {
-	s.counts[bucketOf(d)].Add(1)
-	if s.sumLow.Add(uint64(d)) < uint64(d) {
-		s.sumHigh.Add(1)
+const blockSize = 16
+
+func (r *recorder) record(d time.Duration) {
+	i := bucketOf(d)
+	block := &r.blocks[i/blockSize]
+	if block.Load() == nil {
+		block.CompareAndSwap(nil, new([blockSize]atomic.Int64))
+	}
+	block.Load()[i%blockSize].Add(1)
+	if d > 0 && r.sumLow.Add(uint64(d)) < uint64(d) {
+		r.sumHigh.Add(1)
 	}
 }
 
-func (s *sharedHistogram) copyTo(h *Histogram) {
-	for i := range s.counts {
-		h.counts[i] = s.counts[i].Load()
+func (r *recorder) copyTo(h *Histogram) {
+	for b := range r.blocks {
+		if block := r.blocks[b].Load(); block != nil {
+			for i := range min(blockSize, bucketCount-b*blockSize) {
+				h.counts[b*blockSize+i] = block[i].Load()
+			}
+		}
 	}
-	h.sumHigh, h.sumLow = s.sumHigh.Load(), s.sumLow.Load()
+	h.sumHigh, h.sumLow = r.sumHigh.Load(), r.sumLow.Load()
 }

@@ -33,17 +33,14 @@ func newHousekeeper(c *Config, validates bool) housekeeper {
 	if validates {
 		idle = min(idle, c.KeepAlive)
 	}
-	k := housekeeper{
-		grain:   max(sweepFloor, min(idle, loan, c.MaxLifetime)/sweepsPerLimit),
-		horizon: loan,
+	grain := max(sweepFloor, min(idle, loan, c.MaxLifetime)/sweepsPerLimit)
+	return housekeeper{
+		grain:   grain,
+		horizon: min(loan, idle/20, 24*time.Hour), // an entry's count of loans takes days to wrap
 		alarmAt: Never,
 		sweepAt: Never,
+		sweptAt: -grain,
 	}
-	if idle != Never {
-		k.horizon = min(loan, idle/20)
-	}
-	k.sweptAt = -k.grain
-	return k
 }
 
 // wakeBy makes sure that the housekeeper runs no later than at.
@@ -69,7 +66,7 @@ func (p *Pool[T]) sweepBy(at instant) {
 	if k := &p.keeper; at < k.sweepAt {
 		k.sweepAt = min(k.sweepAt, max(at, add(k.sweptAt, k.grain)))
 		if k.sweepAt < k.alarmAt {
-			p.wakeBy(k.sweepAt, p.now())
+			p.wakeBy(k.sweepAt, p.latest)
 		}
 	}
 }
@@ -98,6 +95,7 @@ func (p *Pool[T]) housekeep() {
 		}
 		now := p.lock()
 		k.alarmAt = Never // each step below asks again for the wake-up that it needs
+		p.expireWaiters(now)
 		p.enforceTimeLimits(now)
 		if now >= k.sweepAt {
 			k.sweepAt, k.sweptAt = Never, now
@@ -110,7 +108,7 @@ func (p *Pool[T]) housekeep() {
 			k.running, k.alarmAt = false, Never
 			k.alarm.Stop()
 		}
-		p.mu.Unlock()
+		p.unlockAndAct()
 	}
 }
 
@@ -119,7 +117,7 @@ func (p *Pool[T]) housekeep() {
 // pool empty halfway.
 func (p *Pool[T]) sweepIdle(now instant) {
 	entries := make([]*entry[T], 0, len(p.idle.warm)+p.idle.frozen())
-	p.drainIdle(now, func(e *entry[T]) { entries = append(entries, e) })
+	p.drainIdle(func(e *entry[T]) { entries = append(entries, e) })
 	slices.SortFunc(entries, func(a, b *entry[T]) int { return cmp.Compare(b.movedAt, a.movedAt) })
 
 	reserve := p.minIdle() // kept on top of those that the traffic uses
@@ -167,7 +165,7 @@ func (p *Pool[T]) sweepLoans(now instant) {
 			p.sweepBy(reportAt)
 			continue
 		}
-		loan := e.loans*oneLoan | lent
+		loan := loanIn(e.state.Load())
 		l := leak{first: !e.leaked}
 		if now < reclaimAt {
 			p.sweepBy(reclaimAt)
@@ -181,7 +179,7 @@ func (p *Pool[T]) sweepLoans(now instant) {
 			p.stats.leaked++
 		}
 		if l.first || l.reclaimed {
-			l.openLoan = e.openLoan(nil, now)
+			l.openLoan = e.openLoan(now)
 			leaks = append(leaks, l)
 		}
 	}

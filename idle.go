@@ -27,9 +27,9 @@ func (s *idleSet[T]) reserve(n int) {
 }
 
 // takeIdle removes the idle entry that is next in line, or returns nil.
-func (p *Pool[T]) takeIdle(now instant) *entry[T] {
+func (p *Pool[T]) takeIdle() *entry[T] {
 	for len(p.idle.warm) > 0 {
-		if e := <-p.idle.warm; p.freeze(e, now) {
+		if e := <-p.idle.warm; p.freeze(e) {
 			return e
 		}
 	}
@@ -45,7 +45,7 @@ func (p *Pool[T]) takeIdle(now instant) *entry[T] {
 // takeLive is takeIdle that destroys the expired entries on its way.
 func (p *Pool[T]) takeLive(now instant) *entry[T] {
 	for {
-		e := p.takeIdle(now)
+		e := p.takeIdle()
 		if e == nil || now < e.expiresAt {
 			return e
 		}
@@ -54,8 +54,8 @@ func (p *Pool[T]) takeLive(now instant) *entry[T] {
 }
 
 // drainIdle removes every idle entry and passes it to fn.
-func (p *Pool[T]) drainIdle(now instant, fn func(*entry[T])) {
-	for e := p.takeIdle(now); e != nil; e = p.takeIdle(now) {
+func (p *Pool[T]) drainIdle(fn func(*entry[T])) {
+	for e := p.takeIdle(); e != nil; e = p.takeIdle() {
 		fn(e)
 	}
 }
@@ -63,9 +63,9 @@ func (p *Pool[T]) drainIdle(now instant, fn func(*entry[T])) {
 // settle freezes every fast entry. Afterwards the pool's counts are exact, and
 // each acquire and release takes the lock, and so sees what changed under it.
 // The cost is one step for each thaw since the last settle, whatever the size.
-func (p *Pool[T]) settle(now instant) {
+func (p *Pool[T]) settle() {
 	for len(p.idle.warm) > 0 {
-		if e := <-p.idle.warm; p.freeze(e, now) {
+		if e := <-p.idle.warm; p.freeze(e) {
 			p.idle.recent <- e
 		}
 	}

@@ -28,8 +28,8 @@ type Loan struct {
 // Loans returns the open loans, oldest first.
 func (p *Pool[T]) Loans() []Loan {
 	now := p.lock()
-	p.settle(now)
-	open := p.loans.oldest(make([]openLoan, 0, p.loans.Len()), nil, now)
+	p.settle()
+	open := p.loans.oldest(p.loans.Len(), now)
 	p.mu.Unlock()
 	return resolveLoans(open)
 }
@@ -47,21 +47,31 @@ const (
 	longStack  = 32
 )
 
-// A trace is where an entry was last seen being borrowed.
+// A trace is the latest move of an entry's latest traced loan.
 type trace struct {
 	mu    sync.Mutex
-	loan  uint64 // the loan that the stack belongs to
-	stack stack
+	state uint64 // that the move led to
+	at    instant
+	stack stack // of the borrower
 }
 
-// appendTo appends the stack of the given loan, if it was recorded.
-func (t *trace) appendTo(s stack, loan uint64) stack {
+// returned notes the lock-free end of a loan, unless a later one is traced already.
+func (t *trace) returned(loan uint64, at instant) {
+	t.mu.Lock()
+	if t.state == loan {
+		t.state, t.at = idleAfter(loan), at
+	}
+	t.mu.Unlock()
+}
+
+// stackOf returns a copy of the given loan's stack, or nil if it was not traced.
+func (t *trace) stackOf(loan uint64) stack {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.loan != loan {
-		return s
+	if t.state != loan {
+		return nil
 	}
-	return append(s, t.stack...)
+	return slices.Clone(t.stack)
 }
 
 // A stack is a list of program counters, turned into text only when it is shown.
@@ -93,8 +103,8 @@ type openLoan struct {
 	stack stack
 }
 
-func (e *entry[T]) openLoan(buf stack, now instant) openLoan {
-	return openLoan{now - e.movedAt, e.trace.appendTo(buf, e.loans*oneLoan|lent)}
+func (e *entry[T]) openLoan(now instant) openLoan {
+	return openLoan{max(0, now-e.movedAt), e.trace.stackOf(loanIn(e.state.Load()))}
 }
 
 // String names the loan on one line, with enough frames to see past a wrapper.
@@ -157,15 +167,14 @@ func (l *loanList[T]) sort() {
 	l.unsorted = false
 }
 
-// oldest fills dst to its capacity with the oldest loans, and puts their stacks in
-// buf as far as it reaches.
-func (l *loanList[T]) oldest(dst []openLoan, buf stack, now instant) []openLoan {
+// oldest returns up to limit loans, the oldest first.
+func (l *loanList[T]) oldest(limit int, now instant) []openLoan {
 	if l.unsorted {
 		l.sort()
 	}
-	for n := l.Front(); n != nil && len(dst) < cap(dst); n = n.Next() {
-		loan := n.Value.openLoan(buf, now)
-		dst, buf = append(dst, loan), loan.stack[len(loan.stack):]
+	loans := make([]openLoan, 0, min(limit, l.Len()))
+	for n := l.Front(); len(loans) < cap(loans); n = n.Next() {
+		loans = append(loans, n.Value.openLoan(now))
 	}
-	return dst
+	return loans
 }

@@ -69,14 +69,6 @@ func (p *Pool[T]) observeAcquire(ctx context.Context, r Pooled[T], waited time.D
 	returned = true
 }
 
-func (p *Pool[T]) recordHold(held time.Duration) {
-	p.holdTime.observe(held)
-	p.stats.holdTime.record(held)
-	if observe := p.config.Observer.Released; observe != nil {
-		observe(ReleaseEvent{Pool: p.config.Name, Held: held})
-	}
-}
-
 func (p *Pool[T]) log(level slog.Level, message string, attrs ...slog.Attr) {
 	logger := p.config.Logger
 	if logger == nil {

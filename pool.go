@@ -19,40 +19,47 @@ type Pool[T any] struct {
 	// Fixed by New.
 	born         time.Time
 	lastFastLoan uint64        // from this entry.state on, a loan may be the last that MaxUses allows
-	traceEvery   time.Duration // what a recorded stack costs its entry's budget
+	samples      bool          // only some loans of a very busy entry are traced
+	usualWait    time.Duration // what config.Strategy answers if it does not refuse; 0 if unknown
 	factory      Factory[T]
 	config       Config
 	closedDown   chan struct{} // closed when holds reaches zero
 
-	hints   sync.Pool   // entries released lately; claim checks that they are still idle
-	waiters sync.Pool   // spent waiters, for reuse
-	allLent atomic.Bool // TryAcquire found everything lent, and nothing has changed since
+	hints     sync.Pool                    // entries released lately; claim checks that they are still idle
+	waiters   sync.Pool                    // spent waiters, for reuse
+	allLent   atomic.Bool                  // TryAcquire found everything lent, and nothing has changed since
+	lastEnded atomic.Pointer[AcquireError] // for reuse by callers whose context has ended
 
-	holds      atomic.Int64 // one for each goroutine of the pool, and one until it has drained
-	holdTime   typical
-	createTime typical
-
-	// mu guards the rest. It is taken before an entry's trace.mu, and no factory
-	// function, strategy, observer or logger runs under it.
+	// mu guards the fields from here to stats. It is taken before an entry's
+	// trace.mu, and no factory function, custom strategy, observer or logger runs
+	// under it. What a hand-over writes comes first, to share cache lines.
 	mu       sync.Mutex
-	maxSize  int
-	total    int // entries in any state
-	idle     idleSet[T]
-	loans    loanList[T]
+	latest   instant // the clock's last reading under the lock
 	queue    queue[T]
+	loans    loanList[T]
+	toWake   *waiter[T] // answered, and woken once the lock is released
+	toRun    *call[T]   // started, and run once the lock is released
+	maxSize  int
+	total    int  // entries in any state
+	wanted   bool // a caller left empty-handed, so one resource is readied
+	closed   bool
+	drained  bool   // closed, with no entry left
+	closers  int    // calls of Close that are waiting
+	era      uint64 // advanced by Invalidate
+	trust    uint64 // advanced by each sign that resources are going bad
+	idle     idleSet[T]
 	warming  list.List[*waiter[T]] // callers of Warm
-	wanted   bool                  // a caller left empty-handed, so one resource is readied
 	lanes    [callKinds]lane[T]
 	throttle throttle
 	health   health
 	keeper   housekeeper
-	stats    counters
+	lastFail lastFailure
 	logs     logLimiter
-	era      uint64 // advanced by Invalidate
-	trust    uint64 // advanced by each sign that resources are going bad
-	closers  int    // calls of Close that are waiting
-	closed   bool
-	drained  bool // closed, with no entry left
+	stats    counters
+
+	holds      atomic.Int64 // one for each goroutine of the pool, and one until it has drained
+	holdTime   typical
+	createTime typical
 }
 
 // New returns a pool of the resources that f makes. It does no I/O: resources are
@@ -69,14 +76,13 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	p := &Pool[T]{
 		born:         time.Now(),
 		lastFastLoan: min(uint64(c.MaxUses-1), math.MaxUint64/oneLoan) * oneLoan,
+		samples:      !c.watchesLoans(),
+		usualWait:    builtinWait(c.Strategy),
 		factory:      f,
 		config:       c,
 		closedDown:   make(chan struct{}),
 		maxSize:      c.MaxSize,
 		keeper:       newHousekeeper(&c, f.Validate != nil),
-	}
-	if !c.watchesLoans() {
-		p.traceEvery = traceInterval
 	}
 	p.holds.Store(1)
 	p.unlock(p.lock())
@@ -132,21 +138,26 @@ func (p *Pool[T]) DoWith(ctx context.Context, s Strategy, fn func(T) error) erro
 // always the same number of frames up. Each frame walked costs about 25 ns.
 func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err error) {
 	var waited time.Duration
-	if ctx.Err() == nil {
-		r = p.claim()
+	if err = ctx.Err(); err != nil {
+		err = p.endedError(ctx, err)
+	} else if r = p.claim(); r.entry == nil {
+		r, waited, err = p.acquireSlow(ctx, s)
 	}
-	if r.entry == nil {
-		if r, waited, err = p.acquireSlow(ctx, s); err != nil {
-			return r, err
+	if err != nil {
+		if p.config.Observer.Acquired != nil && s != (onlyReady{}) {
+			p.observeAcquire(ctx, r, waited, err)
 		}
+		return r, err
 	}
-	if e := r.entry; r.borrowedAt >= e.traceFrom {
-		e.traceFrom = max(e.traceFrom, r.borrowedAt-traceBurst) + p.traceEvery
+	if e, due := r.entry, instant(r.entry.traceFrom.Load()); r.borrowedAt >= due {
+		if p.samples {
+			e.traceFrom.Store(int64(max(due, r.borrowedAt-traceBurst) + traceInterval))
+		}
 		e.trace.mu.Lock()
-		e.trace.loan = r.loan
+		e.trace.state, e.trace.at = r.loan, r.borrowedAt
 		e.trace.stack = e.trace.stack[:runtime.Callers(3, e.trace.stack[:cap(e.trace.stack)])]
 		e.trace.mu.Unlock()
-		r.timed = true
+		r.traced = true
 	}
 	if p.config.Observer.Acquired != nil {
 		p.observeAcquire(ctx, r, waited, nil)
@@ -161,7 +172,7 @@ func (p *Pool[T]) Warm(ctx context.Context) error {
 	err := ctx.Err()
 	if err == nil {
 		w := newWaiter[T]()
-		w.ctx = ctx
+		w.ctx, w.parked = ctx, true
 		now := p.lock()
 		p.warming.Push(&w.node)
 		p.unlock(now)
@@ -198,7 +209,7 @@ func (p *Pool[T]) Resize(maxSize int) error {
 	}
 	p.maxSize = maxSize
 	for p.surplus() {
-		e := p.takeIdle(now)
+		e := p.takeIdle()
 		if e == nil {
 			break
 		}
@@ -218,7 +229,7 @@ func (p *Pool[T]) Invalidate() {
 	for kind := range destroying {
 		p.lanes[kind].giveUp()
 	}
-	p.drainIdle(now, func(e *entry[T]) { p.destroy(e, ReasonInvalidated, now) })
+	p.drainIdle(func(e *entry[T]) { p.destroy(e, ReasonInvalidated, now) })
 }
 
 // Close fails the waiting callers, cancels creates and checks, and destroys every
@@ -235,7 +246,7 @@ func (p *Pool[T]) Close(ctx context.Context) error {
 	for kind := range destroying {
 		p.lanes[kind].cancel()
 	}
-	p.drainIdle(now, func(e *entry[T]) { p.destroy(e, ReasonClosed, now) })
+	p.drainIdle(func(e *entry[T]) { p.destroy(e, ReasonClosed, now) })
 	p.wakeBy(p.keeper.sweepAt, now)
 	p.unlock(now)
 

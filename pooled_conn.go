@@ -17,7 +17,7 @@ type Pooled[T any] struct {
 	entry      *entry[T]
 	loan       uint64 // entry.state while this loan is open
 	borrowedAt instant
-	timed      bool // its hold time is recorded even on the fast path
+	traced     bool // its stack and hold time are recorded
 }
 
 // Value returns the resource. It panics if the holder has ended the loan.
@@ -109,13 +109,15 @@ func (r Pooled[T]) release(err error) {
 	}
 	// Nothing is written to the entry before this swap: a second release would
 	// race with the next holder.
-	if idle := r.loan&^lent | fast; e.state.CompareAndSwap(held|fast, idle) {
+	if e.state.CompareAndSwap(held|fast, idleAfter(r.loan)|fast) {
 		p := e.pool
 		p.hints.Put(e)
-		if r.timed || p.config.Observer.Released != nil {
+		if r.traced || p.config.Observer.Released != nil {
 			now := p.now()
-			e.lastMove.CompareAndSwap(stamp(r.loan, r.borrowedAt), stamp(idle, now))
-			p.recordHold(now - r.borrowedAt)
+			if r.traced {
+				e.trace.returned(r.loan, now)
+			}
+			r.recordHold(now - r.borrowedAt)
 		}
 	} else if held&ending != 0 || r.beginEnding() {
 		r.handBack(reuse)
@@ -132,7 +134,7 @@ func (r Pooled[T]) beginEnding() bool {
 		p := r.entry.pool
 		held := p.now() - r.borrowedAt
 		p.logReturn(held, r.stack())
-		p.recordHold(held)
+		r.recordHold(held)
 		return false
 	}
 	return first
@@ -172,7 +174,7 @@ func (r Pooled[T]) handBack(v verdict) {
 	now := p.lock()
 	held, contended := now-r.borrowedAt, p.queue.Len() > 0
 	if e.state.Load()&fast != 0 {
-		p.settle(now)
+		p.settle()
 	}
 	var leakedAt stack
 	leaked := e.leaked
@@ -180,7 +182,7 @@ func (r Pooled[T]) handBack(v verdict) {
 		leakedAt = r.stack()
 	}
 	e.node.Unlink()
-	e.state.Store(r.loan &^ lent)
+	e.state.Store(idleAfter(r.loan))
 	e.movedAt, e.leaked = now, false
 
 	switch v {
@@ -203,10 +205,23 @@ func (r Pooled[T]) handBack(v verdict) {
 	if leaked {
 		p.logReturn(held, leakedAt)
 	}
-	p.recordHold(held)
+	r.recordHold(held)
 	if contended && held < convoyHold {
 		runtime.Gosched() // lets the queue drain before this caller joins it again
 	}
 }
 
-func (r Pooled[T]) stack() stack { return r.entry.trace.appendTo(nil, r.loan) }
+// recordHold takes in the length of a loan that has ended. Of those that are not
+// traced it keeps the long ones, so whatever the histogram lacks is short.
+func (r Pooled[T]) recordHold(held time.Duration) {
+	p := r.entry.pool
+	if r.traced || held >= traceInterval {
+		p.holdTime.observe(held)
+		p.stats.holdTime.record(held)
+	}
+	if observe := p.config.Observer.Released; observe != nil {
+		observe(ReleaseEvent{Pool: p.config.Name, Held: held})
+	}
+}
+
+func (r Pooled[T]) stack() stack { return r.entry.trace.stackOf(r.loan) }

@@ -1,6 +1,7 @@
 package cistern
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -15,13 +16,16 @@ type waiter[T any] struct {
 	answered chan struct{}
 	timer    *time.Timer
 
-	ctx         context.Context
-	tookNothing bool   // ctx had ended before the call
-	ticket      uint64 // its number in the order of arrival
-	arrived     instant
-	waited      time.Duration
-	loan        Pooled[T]
-	err         error
+	ctx        context.Context
+	ticket     uint64 // its number in the order of arrival
+	arrived    instant
+	usual      bool // its limit is Pool.usualWait, which the housekeeper enforces
+	parked     bool // it has let go of the lock, and needs waking
+	nextToWake *waiter[T]
+
+	waited time.Duration
+	loan   Pooled[T]
+	err    error
 }
 
 func newWaiter[T any]() *waiter[T] {
@@ -33,22 +37,24 @@ func newWaiter[T any]() *waiter[T] {
 // queue holds the waiting callers in order of arrival.
 type queue[T any] struct {
 	list.List[*waiter[T]]
-	tickets  uint64
-	unhelped *list.Node[*waiter[T]] // the first for whom no factory call was started
+	tickets   uint64
+	unhelped  *list.Node[*waiter[T]] // the first for whom no factory call was started
+	unexpired *list.Node[*waiter[T]] // the first that the housekeeper has yet to pass
 }
 
 func (q *queue[T]) join(w *waiter[T]) {
 	q.tickets++
 	w.ticket = q.tickets
 	q.Push(&w.node)
-	if q.unhelped == nil {
-		q.unhelped = &w.node
-	}
+	q.unhelped, q.unexpired = cmp.Or(q.unhelped, &w.node), cmp.Or(q.unexpired, &w.node)
 }
 
 func (q *queue[T]) remove(w *waiter[T]) {
 	if q.unhelped == &w.node {
 		q.unhelped = w.node.Next()
+	}
+	if q.unexpired == &w.node {
+		q.unexpired = w.node.Next()
 	}
 	w.node.Unlink()
 }
@@ -76,47 +82,60 @@ func (p *Pool[T]) acquireSlow(ctx context.Context, s Strategy) (Pooled[T], time.
 		r, err := p.lendIfReady()
 		return r, 0, err
 	}
-	var next *entry[T]
-	ended := ctx.Err() != nil
-	now := p.lock()
-	if !ended && p.queue.Len() == 0 {
-		if next = p.takeLive(now); next != nil && now < p.trustedUntil(next) {
-			p.stats.immediate++
-			r := p.lend(next, now)
-			p.unlock(now)
-			return r, 0, nil
-		}
-	}
-
 	w, _ := p.waiters.Get().(*waiter[T])
 	if w == nil {
 		w = newWaiter[T]()
 	}
-	w.ctx, w.tookNothing, w.arrived = ctx, ended, now
-	p.queue.join(w) // before the strategy is asked, or concurrent callers would overshoot MaxWaiters
-	if ended {
-		p.fail(w, contextEnded, now)
-	} else if next != nil {
-		p.start(validating, next, p.queue.sponsor(), now)
-	}
-	p.dispatch(now)
-	load, queued := p.load(p.queue.Len()-1), w.node.Linked()
-	p.mu.Unlock()
+	w.ctx, w.usual, w.parked, w.waited = ctx, false, false, 0
 
-	if queued {
-		p.wait(w, p.ask(w, s, load))
-	} else {
-		<-w.answered
+	now := p.lock()
+	p.arrive(w, now)
+	p.dispatch(now)
+	var load Load
+	var limit time.Duration
+	if w.node.Linked() {
+		load = p.load()
+		if limit = builtinWait(s); limit != 0 && s.MaxWait(ctx, load) == 0 {
+			p.fail(w, refused, now)
+		} else if w.parked = true; limit != 0 && limit == p.usualWait {
+			w.usual, limit = true, Never
+			p.wakeBy(add(now, p.usualWait), now)
+		}
+	}
+	parked := w.parked
+	p.unlockAndAct()
+
+	if parked {
+		if limit == 0 {
+			limit = p.ask(w, s, load)
+		}
+		if p.wait(w, limit); w.err == nil {
+			w.loan.borrowedAt = p.now()
+		}
 	}
 	r, waited, err := w.loan, w.waited, w.err
 	w.ctx, w.loan, w.err = nil, Pooled[T]{}, nil
 	p.waiters.Put(w)
-	if err == nil {
-		r.borrowedAt = p.now()
-	} else if p.config.Observer.Acquired != nil {
-		p.observeAcquire(ctx, r, waited, err)
-	}
 	return r, waited, err
+}
+
+// arrive gives w a loan if one is ready, or else a place in the queue. It joins
+// before its strategy is asked, or concurrent callers would overshoot MaxWaiters.
+func (p *Pool[T]) arrive(w *waiter[T], now instant) {
+	var next *entry[T]
+	if p.queue.Len() == 0 {
+		next = p.takeLive(now)
+	}
+	if next != nil && now < p.trustedUntil(next) {
+		p.stats.immediate++
+		w.loan = p.lend(next, now)
+		return
+	}
+	w.arrived = now
+	p.queue.join(w)
+	if next != nil {
+		p.start(validating, next, p.queue.sponsor(), now)
+	}
 }
 
 // tryDepth bounds TryAcquire's search among entries that need validating.
@@ -125,7 +144,7 @@ const tryDepth = 64
 // lendIfReady is TryAcquire under the lock.
 func (p *Pool[T]) lendIfReady() (r Pooled[T], err error) {
 	now := p.lock()
-	defer p.mu.Unlock()
+	defer p.unlockAndAct()
 	stale := make([]*entry[T], 0, tryDepth)
 	for r.entry == nil && p.queue.Len() == 0 && len(stale) < tryDepth {
 		e := p.takeLive(now)
@@ -156,9 +175,9 @@ func (p *Pool[T]) lendIfReady() (r Pooled[T], err error) {
 	return r, err
 }
 
-// load describes the pool to a caller who has that many others ahead of it.
-func (p *Pool[T]) load(ahead int) Load {
-	lent := p.loans.Len()
+// load describes the pool to the last caller in the queue.
+func (p *Pool[T]) load() Load {
+	lent, ahead := p.loans.Len(), p.queue.Len()-1
 	load := Load{Waiting: ahead, Exhausted: lent+ahead >= p.maxSize, ExpectedHold: p.holdTime.get()}
 	if ahead < p.awaitedChecks() {
 		return load
@@ -214,11 +233,30 @@ func (p *Pool[T]) wait(w *waiter[T], limit time.Duration) {
 // leave fails w, unless it has just been answered.
 func (p *Pool[T]) leave(w *waiter[T], why failure) {
 	now := p.lock()
-	if w.node.Linked() {
+	answered := !w.node.Linked()
+	if !answered {
+		w.parked = false
 		p.fail(w, why, now)
 	}
 	p.unlock(now)
-	<-w.answered
+	if answered {
+		<-w.answered
+	}
+}
+
+// expireWaiters times out the callers with the usual limit. Their deadlines are in
+// the order of the queue, so one alarm does for all, and a wait needs no timer.
+func (p *Pool[T]) expireWaiters(now instant) {
+	for q := &p.queue; q.unexpired != nil; {
+		w := q.unexpired.Value
+		if due := add(w.arrived, p.usualWait); w.usual && now < due {
+			p.wakeBy(due, now)
+			return
+		}
+		if q.unexpired = w.node.Next(); w.usual {
+			p.fail(w, timedOut, now)
+		}
+	}
 }
 
 // firstWaiter returns the first caller whose context has not ended, or nil.
@@ -256,7 +294,13 @@ func (p *Pool[T]) failAll(why failure, now instant) {
 func (p *Pool[T]) answer(w *waiter[T], now instant) {
 	w.waited = now - w.arrived
 	p.stats.waitTime.record(w.waited)
-	w.answered <- struct{}{}
+	p.wake(w)
+}
+
+func (p *Pool[T]) wake(w *waiter[T]) {
+	if w.parked {
+		p.toWake, w.nextToWake = w, p.toWake
+	}
 }
 
 // answerWarming ends every call of Warm with err.
@@ -265,6 +309,6 @@ func (p *Pool[T]) answerWarming(err error) {
 		w := p.warming.Front().Value
 		w.node.Unlink()
 		w.err = err
-		w.answered <- struct{}{}
+		p.wake(w)
 	}
 }

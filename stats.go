@@ -3,6 +3,7 @@ package cistern
 import (
 	"fmt"
 	"iter"
+	"sync/atomic"
 )
 
 // Stats is a snapshot of a pool, taken at one instant, so that it adds up:
@@ -54,15 +55,18 @@ type counters struct {
 	destroyed               DestroyCounts
 	detached                int64
 	leaked, reclaimed       int64
-	waitTime, createTime    Histogram
-	holdTime                sharedHistogram // needs no lock
+	waitTime, createTime    recorder
+
+	// These two are written without the lock.
+	holdTime   recorder
+	endedEarly atomic.Int64 // acquires whose context had ended before the call
 }
 
 // Stats returns a snapshot of the pool. Its cost does not grow with the number of
 // resources that have not moved since the last one.
 func (p *Pool[T]) Stats() (s Stats) {
-	now := p.lock()
-	p.settle(now)
+	p.mu.Lock()
+	p.settle()
 	c := &p.stats
 	s.Name, s.MaxSize, s.MinIdle = p.config.Name, p.maxSize, p.minIdle()
 	s.Total, s.Idle, s.InUse, s.Waiting = p.total, p.idle.frozen(), p.loans.Len(), p.queue.Len()
@@ -72,9 +76,12 @@ func (p *Pool[T]) Stats() (s Stats) {
 	s.Failed = c.failed[createFailed] + c.failed[poolClosed]
 	s.Created, s.CreateFailures, s.DestroyedBy, s.Detached = c.created, c.createFailures, c.destroyed, c.detached
 	s.Leaked, s.Reclaimed = c.leaked, c.reclaimed
-	s.WaitTime, s.CreateTime = c.waitTime, c.createTime
-	s.WaitTime.counts[0] += c.immediate
+	c.waitTime.copyTo(&s.WaitTime)
 	c.holdTime.copyTo(&s.HoldTime)
+	c.createTime.copyTo(&s.CreateTime)
+	endedEarly := c.endedEarly.Load()
+	s.Canceled += endedEarly
+	s.WaitTime.counts[0] += c.immediate + endedEarly
 	p.mu.Unlock()
 
 	for _, n := range s.DestroyedBy {

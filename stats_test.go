@@ -112,6 +112,7 @@ func (r *rig) holds(durations ...time.Duration) cistern.Histogram {
 		l := r.take()
 		time.Sleep(d)
 		l.Release()
+		time.Sleep(ms) // slow enough not to be sampled
 	}
 	return r.Stats().HoldTime.Sub(before)
 }

@@ -96,6 +96,22 @@ func orDefault(s Strategy) Strategy {
 	return s
 }
 
+// builtinWait returns what s answers when it does not refuse, or 0 if any part of
+// it is the user's code.
+func builtinWait(s Strategy) time.Duration {
+	switch s := s.(type) {
+	case timeout:
+		return time.Duration(s)
+	case failFast:
+		return defaultWait
+	case maxWaiters:
+		return builtinWait(s.next)
+	case shed:
+		return builtinWait(s.next)
+	}
+	return 0
+}
+
 // checkStrategy looks for a bad argument in a chain of built-in strategies.
 func checkStrategy(s Strategy) error {
 	switch s := s.(type) {

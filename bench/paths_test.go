@@ -177,38 +177,38 @@ func BenchmarkFeatures(b *testing.B) {
 	versus(b, "reset", contenders[3:4], checked, cycles(1, nil))
 }
 
-// deep calls fn with that many more frames on the stack.
-func deep(frames int, fn func()) {
-	if frames == 0 {
-		fn()
-		return
-	}
-	deep(frames-1, fn)
-}
-
 // BenchmarkRecorded is a loan that records its stack and hold time, with default
-// settings. A thousand resources take turns, so each is lent under 10,000 times a
-// second, and the borrower's stack is deeper than what is recorded.
+// settings. A thousand resources take turns, so that each is lent under 10,000
+// times a second. The cost depends on the borrower's stack, up to 8 frames.
 func BenchmarkRecorded(b *testing.B) {
-	measure(b, "recorded", "cistern", func(b *testing.B) {
-		const size = 1000
-		p := setup{size: size}.cistern(b)
-		fill(b, useOf(p), size)
-		loans := make([]cistern.Pooled[*conn], size)
-		b.ResetTimer()
-		deep(20, func() {
+	const size = 1000
+	recorded := func(name string, run func(*testing.B, *cistern.Pool[*conn])) {
+		measure(b, name, "cistern", func(b *testing.B) {
+			p := setup{size: size}.cistern(b)
+			cisternBorrower(p).warm(b, size)
+			b.ResetTimer()
+			run(b, p)
+			b.StopTimer()
+			s := p.Stats()
+			require.Equal(b, s.Acquired, s.HoldTime.Count(), "some loans were not recorded")
+		})
+	}
+	recorded("3-frames", func(b *testing.B, p *cistern.Pool[*conn]) {
+		ctx, loans := b.Context(), make([]cistern.Pooled[*conn], size)
+		var wg sync.WaitGroup
+		wg.Go(func() {
 			for left := b.N; left > 0; left -= size {
 				for i := range min(left, size) {
-					loans[i], _ = p.Acquire(b.Context())
+					loans[i], _ = p.Acquire(ctx)
 				}
-				for _, l := range loans[:min(left, size)] {
+				for _, l := range loans {
 					l.Release()
 				}
 			}
 		})
-		b.StopTimer()
-		require.EqualValues(b, b.N+size, p.Stats().HoldTime.Count(), "some loans were not recorded")
+		wg.Wait()
 	})
+	recorded("8-frames", func(b *testing.B, p *cistern.Pool[*conn]) { cisternBorrower(p).holdMany(b, size) })
 }
 
 // A borrower is a pool whose loans can be kept and ended elsewhere.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/puddle/v2"
-	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern"
 )
@@ -32,6 +31,14 @@ func BenchmarkUpkeep(b *testing.B) {
 		busy("loans", func(p *cistern.Pool[*conn], _ int) { p.Loans() })
 		busy("resize", func(p *cistern.Pool[*conn], i int) { _ = p.Resize(size + i%2) })
 		versusLenders(b, fmt.Sprint("create-and-discard-", size), size, func(b *testing.B, p lender) { p.discardAll(b, size) })
+	}
+	for _, pool := range openers {
+		measure(b, "new-and-close", pool.name, func(b *testing.B) {
+			for range b.N {
+				_, closePool := pool.open(10)
+				closePool()
+			}
+		})
 	}
 }
 
@@ -69,34 +76,30 @@ func BenchmarkSweep(b *testing.B) {
 	}
 }
 
-// BenchmarkFootprint is a pool's whole life with one loan, and the bytes that stay
-// live for an idle pool and for each further resource.
-func BenchmarkFootprint(b *testing.B) {
-	ctx := context.Background()
-	for _, pool := range []struct {
-		name string
-		open func(size int) (lender, func())
-	}{
-		{"cistern", func(size int) (lender, func()) {
-			p, _ := cistern.New(cistern.Factory[*conn]{New: ten.connect}, cistern.Config{MaxSize: size})
-			return cisternBorrower(p), func() { require.NoError(b, p.Close(ctx)) }
-		}},
-		{"puddle", func(size int) (lender, func()) {
-			p, _ := puddle.NewPool(&puddle.Config[*conn]{Constructor: ten.connect, Destructor: func(*conn) {}, MaxSize: int32(size)})
-			return puddleBorrower(p), p.Close
-		}},
-		{"vitess", func(size int) (lender, func()) {
-			p := setup{size: size}.vitess(0)
-			return vitessBorrower(p), p.Close
-		}},
-	} {
-		measure(b, "new-and-close", pool.name, func(b *testing.B) {
-			for range b.N {
-				_, closePool := pool.open(10)
-				closePool()
-			}
-		})
-		bytesEach := func(name string, pools, resources int) {
+// openers make a pool that the caller closes.
+var openers = []struct {
+	name string
+	open func(size int) (pool lender, closePool func())
+}{
+	{"cistern", func(size int) (lender, func()) {
+		p, _ := cistern.New(cistern.Factory[*conn]{New: ten.connect}, cistern.Config{MaxSize: size})
+		return cisternBorrower(p), func() { _ = p.Close(context.Background()) }
+	}},
+	{"puddle", func(size int) (lender, func()) {
+		p, _ := puddle.NewPool(&puddle.Config[*conn]{Constructor: ten.connect, Destructor: func(*conn) {}, MaxSize: int32(size)})
+		return puddleBorrower(p), p.Close
+	}},
+	{"vitess", func(size int) (lender, func()) {
+		p := setup{size: size}.vitess(0)
+		return vitessBorrower(p), p.Close
+	}},
+}
+
+// BenchmarkMemory is the heap and stack that stay live for a pool, and for each
+// resource of a large one.
+func BenchmarkMemory(b *testing.B) {
+	bytesEach := func(name string, pools, resources int) {
+		for _, pool := range openers {
 			b.Run("case="+name+"/pool="+pool.name, func(b *testing.B) {
 				before := liveBytes()
 				for range pools {
@@ -108,10 +111,10 @@ func BenchmarkFootprint(b *testing.B) {
 				b.ReportMetric(0, "ns/op")
 			})
 		}
-		bytesEach("unused-pool", 1000, 0)
-		bytesEach("pool-of-1", 1000, 1)
-		bytesEach("each-resource", 1, 10_000)
 	}
+	bytesEach("unused-pool", 1000, 0)
+	bytesEach("pool-of-1", 1000, 1)
+	bytesEach("each-resource", 1, 10_000)
 }
 
 func liveBytes() int64 {

@@ -238,7 +238,9 @@ func (m *model) Close(t *rapid.T) {
 	}
 }
 
-func (m *model) Sleep(t *rapid.T) { time.Sleep(pick(t, "time", ms, 25*ms, 300*ms, 1100*ms, 6*time.Second)) }
+func (m *model) Sleep(t *rapid.T) {
+	time.Sleep(pick(t, "time", ms, 25*ms, 300*ms, 1100*ms, 6*time.Second))
+}
 
 func (m *model) Kill(t *rapid.T) { m.fake.KillAll(pick(t, "silently", false, true)) }
 
