@@ -31,7 +31,7 @@ cross:
 
 # The headline benchmark, and the README's chart. Run it on a quiet machine.
 bench:
-	bench/run cycle 10 -bench Cycle -benchtime 300ms
+	bench/run cycle 30 -bench Cycle -benchtime 100ms
 	cd bench && go run ./report -chart ../docs/benchmark.svg results/cycle.txt
 
 # Everything else in docs/performance.md; about half an hour.

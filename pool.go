@@ -30,15 +30,16 @@ type Pool[T any] struct {
 	allLent   atomic.Bool                  // TryAcquire found everything lent, and nothing has changed since
 	lastEnded atomic.Pointer[AcquireError] // for reuse by callers whose context has ended
 
-	// mu guards the fields from here to stats. It is taken before an entry's
+	// mu guards this group. It is taken before an entry's
 	// trace.mu, and no factory function, custom strategy, observer or logger runs
 	// under it. What a hand-over writes comes first, to share cache lines.
 	mu       sync.Mutex
-	latest   instant // the clock's last reading under the lock
-	queue    queue[T]
-	loans    loanList[T]
+	latest   instant    // the clock's last reading under the lock
 	toWake   *waiter[T] // answered, and woken once the lock is released
 	toRun    *call[T]   // started, and run once the lock is released
+	queue    queue[T]
+	loans    loanList[T]
+	stats    counters
 	maxSize  int
 	total    int  // entries in any state
 	wanted   bool // a caller left empty-handed, so one resource is readied
@@ -55,7 +56,6 @@ type Pool[T any] struct {
 	keeper   housekeeper
 	lastFail lastFailure
 	logs     logLimiter
-	stats    counters
 
 	holds      atomic.Int64 // one for each goroutine of the pool, and one until it has drained
 	holdTime   typical

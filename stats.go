@@ -50,12 +50,12 @@ type Stats struct {
 // counters are the running totals behind Stats.
 type counters struct {
 	immediate, waited       int64 // successful acquires without and with a wait
+	waitTime, createTime    recorder
 	failed                  [failureKinds]int64
 	created, createFailures int64
 	destroyed               DestroyCounts
 	detached                int64
 	leaked, reclaimed       int64
-	waitTime, createTime    recorder
 
 	// These two are written without the lock.
 	holdTime   recorder

@@ -32,12 +32,35 @@ func (t *table) add(row, pool string, value float64) {
 }
 
 // median is NaN where a pool was not measured.
-func (t *table) median(row, pool string) float64 {
-	values := t.samples[[2]string{row, pool}]
+func (t *table) median(row, pool string) float64 { return median(t.samples[[2]string{row, pool}]) }
+
+func median(values []float64) float64 {
 	if values == nil {
 		return math.NaN()
 	}
-	return benchmath.AssumeNothing.Summary(benchmath.NewSample(values, &benchmath.DefaultThresholds), 0.95).Center
+	sample := benchmath.NewSample(slices.Clone(values), &benchmath.DefaultThresholds)
+	return benchmath.AssumeNothing.Summary(sample, 0.95).Center
+}
+
+// lead is how many times better cistern is than the best other pool. It is the
+// median over the rounds, not a ratio of medians: a virtual machine's speed jumps
+// between rounds, and two medians can fall on opposite sides of a jump.
+func (t *table) lead(row string) float64 {
+	ours, least := t.samples[[2]string{row, "cistern"}], math.Inf(1)
+	for _, pool := range t.pools {
+		theirs := t.samples[[2]string{row, pool}]
+		if pool == "cistern" || pool == "channel" || len(theirs) != len(ours) { // a bare channel is a yardstick, not a pool
+			continue
+		}
+		ratios := make([]float64, len(ours))
+		for round := range ours {
+			if ratios[round] = theirs[round] / ours[round]; strings.HasSuffix(row, "/s)") {
+				ratios[round] = 1 / ratios[round]
+			}
+		}
+		least = min(least, median(ratios))
+	}
+	return least
 }
 
 func main() {
@@ -87,21 +110,13 @@ func read(paths []string) (tables []*table, err error) {
 }
 
 func (t *table) print() {
-	fmt.Printf("\n| %s | %s | best peer ÷ cistern |\n|---|%s\n", t.name, strings.Join(t.pools, " | "), strings.Repeat("--:|", len(t.pools)+1))
+	fmt.Printf("\n| %s | %s | cistern's lead |\n|---|%s\n", t.name, strings.Join(t.pools, " | "), strings.Repeat("--:|", len(t.pools)+1))
 	for _, row := range t.rows {
-		cells, best := []string{row}, math.Inf(1)
-		if strings.HasSuffix(row, "/s)") { // a rate, so more is better
-			best = 0
-		}
+		cells := []string{row}
 		for _, pool := range t.pools {
-			m := t.median(row, pool)
-			cells = append(cells, number(m))
-			// A bare channel is a yardstick, not a pool.
-			if better := m < best != strings.HasSuffix(row, "/s)"); better && !math.IsNaN(m) && pool != "cistern" && pool != "channel" {
-				best = m
-			}
+			cells = append(cells, number(t.median(row, pool)))
 		}
-		fmt.Printf("| %s | %s |\n", strings.Join(cells, " | "), number(best/t.median(row, "cistern")))
+		fmt.Printf("| %s | %s |\n", strings.Join(cells, " | "), number(t.lead(row)))
 	}
 }
 
