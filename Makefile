@@ -12,9 +12,9 @@ test:
 # The chaos test for SOAK at full speed, then under the race detector on 1, 2 and
 # 16 threads; and the model test from a random seed.
 soak:
-	cd stress && go test -v -timeout 0 -run Chaos -soak $(SOAK)
-	cd stress && go test -v -timeout 0 -run Chaos -soak 1m -race -cpu 1,2,16
-	cd stress && go test -v -timeout 0 -run Model -rapid.seed 0 -rapid.checks 50000
+	cd test/stress && go test -v -timeout 0 -run Chaos -soak $(SOAK)
+	cd test/stress && go test -v -timeout 0 -run Chaos -soak 1m -race -cpu 1,2,16
+	cd test/stress && go test -v -timeout 0 -run Model -rapid.seed 0 -rapid.checks 50000
 
 lint:
 	$(call each,go vet ./...)

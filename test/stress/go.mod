@@ -1,8 +1,8 @@
-module github.com/cistern/cistern/stress
+module github.com/cistern/cistern/test/stress
 
 go 1.25.0
 
-replace github.com/cistern/cistern => ../
+replace github.com/cistern/cistern => ../../
 
 require (
 	github.com/cistern/cistern v0.0.0-00010101000000-000000000000
