@@ -2,12 +2,18 @@ module github.com/cistern/cistern/bench
 
 go 1.26.8
 
-replace github.com/cistern/cistern => ../
+replace (
+	github.com/cistern/cistern => ../
+	github.com/cistern/cistern/examples/backends => ../examples/backends
+)
 
 require (
-	github.com/jackc/puddle/v2 v2.2.1
+	github.com/gomodule/redigo v1.9.3
+	github.com/jackc/pgx/v5 v5.14.1
+	github.com/jackc/puddle/v2 v2.2.4
 	github.com/jolestar/go-commons-pool/v2 v2.1.2
 	github.com/cistern/cistern v0.0.0-00010101000000-000000000000
+	github.com/cistern/cistern/examples/backends v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/perf v0.0.0-20260908200009-22c9c6c9d4da
 	gonum.org/v1/plot v0.10.1
@@ -70,6 +76,8 @@ require (
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.28.0 // indirect
 	github.com/hashicorp/go-version v1.9.0 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/json-iterator/go v1.1.12 // indirect
 	github.com/klauspost/compress v1.18.5 // indirect
 	github.com/klauspost/cpuid/v2 v2.3.0 // indirect

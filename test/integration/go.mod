@@ -1,0 +1,23 @@
+module github.com/cistern/cistern/test/integration
+
+go 1.26.0
+
+replace (
+	github.com/cistern/cistern => ../../
+	github.com/cistern/cistern/examples/backends => ../../examples/backends
+)
+
+require (
+	github.com/jackc/pgx/v5 v5.14.1
+	github.com/cistern/cistern v0.0.0-00010101000000-000000000000
+	github.com/cistern/cistern/examples/backends v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+	golang.org/x/net v0.65.0
+)
+
+require (
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/text v0.45.0 // indirect
+)
