@@ -167,7 +167,7 @@ func (p *Pool[T]) writeOff(c *call[T], now instant) {
 	c.stuck = true
 	p.lanes[c.kind].stuck++
 	err := p.overdueError(c.kind)
-	p.logLimited(slog.LevelError, "a factory call ignores its context and keeps its place in the pool", err, now)
+	p.noteFailure(slog.LevelError, "a factory call ignores its context and keeps its place in the pool", err, now)
 	switch c.kind {
 	case creating:
 		p.createFailed(c, err, now)

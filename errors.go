@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/cistern/cistern/internal/human"
 )
 
 var (
@@ -150,7 +152,7 @@ func (e *AcquireError) Error() string {
 	case refused:
 		fmt.Fprintf(&b, "refused, %v", e.Cause)
 	default:
-		fmt.Fprintf(&b, "%v after %v", e.Cause, rounded(e.Waited))
+		fmt.Fprintf(&b, "%v after %v", e.Cause, human.Duration(e.Waited))
 		if e.contextCause != nil && !errors.Is(e.Cause, e.contextCause) {
 			fmt.Fprintf(&b, " (%v)", e.contextCause)
 		}
@@ -228,13 +230,4 @@ func describeLoans(loans []openLoan) string {
 		b.WriteString("; one " + l.String())
 	}
 	return b.String()
-}
-
-// rounded keeps three significant digits.
-func rounded(d time.Duration) time.Duration {
-	unit := time.Duration(1)
-	for d/unit >= 1000 {
-		unit *= 10
-	}
-	return d.Round(unit)
 }

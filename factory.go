@@ -162,7 +162,7 @@ func (p *Pool[T]) destroyEnded(c *call[T], err error, now instant) {
 	p.total--
 	p.stats.destroyed[c.reason]++
 	if err != nil {
-		p.logLimited(slog.LevelWarn, "destroying a resource failed", err, now)
+		p.noteFailure(slog.LevelWarn, "destroying a resource failed", err, now)
 	}
 }
 

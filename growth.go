@@ -121,7 +121,7 @@ func (p *Pool[T]) createFailed(c *call[T], err error, now instant) {
 	}
 	t.failures++
 	t.err, t.widened = err, 0
-	p.logLimited(slog.LevelWarn, "creating a resource failed", err, now)
+	p.noteFailure(slog.LevelWarn, "creating a resource failed", err, now)
 
 	p.answerWarming(err)
 	if w := p.firstWaiter(now); w != nil && p.queue.Len() > p.awaitedCalls() {

@@ -54,7 +54,7 @@ func (p *Pool[T]) checkEnded(c *call[T], err error, now instant) {
 
 func (p *Pool[T]) checkFailed(c *call[T], err error, now instant) {
 	p.health.err, p.health.failedAt = err, now
-	p.logLimited(slog.LevelWarn, "a resource failed its check", err, now)
+	p.noteFailure(slog.LevelWarn, "a resource failed its check", err, now)
 	if c.kind == resetting {
 		return
 	}

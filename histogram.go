@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/cistern/cistern/internal/human"
 )
 
 // A Histogram counts durations in buckets, ten to each power of ten. The zero
@@ -52,10 +54,14 @@ func bucketOf(d time.Duration) int {
 }
 
 // Count returns the number of recorded durations.
-func (h Histogram) Count() int64 {
+func (h Histogram) Count() int64 { return h.CountAtMost(Never) }
+
+// CountAtMost returns how many of them were d or less. It is exact where d is the
+// largest duration of a bucket; see [Histogram.Buckets].
+func (h Histogram) CountAtMost(d time.Duration) int64 {
 	var n int64
-	for _, count := range &h.counts {
-		n += count
+	for i := 0; i < bucketCount && bucketMax[i] <= d; i++ {
+		n += h.counts[i]
 	}
 	return n
 }
@@ -119,7 +125,7 @@ func (h Histogram) Sub(earlier Histogram) Histogram {
 
 // String returns the count and the main percentiles.
 func (h Histogram) String() string {
-	return fmt.Sprintf("n=%d p50=%v p99=%v max=%v", h.Count(), rounded(h.Quantile(0.5)), rounded(h.Quantile(0.99)), rounded(h.Quantile(1)))
+	return fmt.Sprintf("n=%d p50=%v p99=%v max=%v", h.Count(), human.Duration(h.Quantile(0.5)), human.Duration(h.Quantile(0.99)), human.Duration(h.Quantile(1)))
 }
 
 // MarshalJSON encodes the count, and the sum and the main percentiles in seconds.

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cistern/cistern/internal/human"
 	"github.com/cistern/cistern/internal/list"
 )
 
@@ -116,9 +117,9 @@ func (l openLoan) String() string {
 		}
 	}
 	if sites == nil {
-		return fmt.Sprintf("held %v, with no stack recorded", rounded(l.held))
+		return fmt.Sprintf("held %v, with no stack recorded", human.Duration(l.held))
 	}
-	return fmt.Sprintf("held %v by %s", rounded(l.held), strings.Join(sites, " < "))
+	return fmt.Sprintf("held %v by %s", human.Duration(l.held), strings.Join(sites, " < "))
 }
 
 // resolveLoans turns each distinct stack into text once.

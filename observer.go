@@ -88,8 +88,10 @@ type loggedMessage struct {
 	suppressed int
 }
 
-// logLimited logs an error from under the lock, unless its message is too recent.
-func (p *Pool[T]) logLimited(level slog.Level, message string, err error, now instant) {
+// noteFailure keeps a factory function's error for Stats, and logs it unless the
+// same message went out lately. It is called under the lock.
+func (p *Pool[T]) noteFailure(level slog.Level, message string, err error, now instant) {
+	p.stats.lastErr, p.stats.lastErrAt = err, now
 	if p.logs == nil {
 		p.logs = logLimiter{}
 	}

@@ -151,7 +151,7 @@ func (r Pooled[T]) vet(err error) (fit bool) {
 		defer r.handBack(v)
 		if panicked := recover(); panicked != nil {
 			failure := panicError("Reusable", panicked)
-			p.logLimited(slog.LevelError, "Reusable panicked", failure, p.lock())
+			p.noteFailure(slog.LevelError, "Reusable panicked", failure, p.lock())
 			p.mu.Unlock()
 		}
 	}()
@@ -211,11 +211,11 @@ func (r Pooled[T]) handBack(v verdict) {
 	}
 }
 
-// recordHold takes in the length of a loan that has ended. Of those that are not
-// traced it keeps the long ones, so whatever the histogram lacks is short.
+// recordHold takes in the length of a loan that has ended. Traced loans are a fair
+// sample of the short ones, and a long one is too telling to drop.
 func (r Pooled[T]) recordHold(held time.Duration) {
 	p := r.entry.pool
-	if r.traced || held >= traceInterval {
+	if r.traced || held > time.Millisecond {
 		p.holdTime.observe(held)
 		p.stats.holdTime.record(held)
 	}

@@ -94,7 +94,9 @@ func (p *Pool[T]) acquireSlow(ctx context.Context, s Strategy) (Pooled[T], time.
 	var load Load
 	var limit time.Duration
 	if w.node.Linked() {
-		load = p.load()
+		if load = p.load(); load.Exhausted {
+			p.stats.exhausted++
+		}
 		if limit = builtinWait(s); limit != 0 && s.MaxWait(ctx, load) == 0 {
 			p.fail(w, refused, now)
 		} else if w.parked = true; limit != 0 && limit == p.usualWait {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"sync/atomic"
+	"time"
 )
 
 // Stats is a snapshot of a pool, taken at one instant, so that it adds up:
@@ -34,6 +35,10 @@ type Stats struct {
 	Canceled int64 // acquires whose context ended
 	Failed   int64 // acquires that got the factory's error or ErrClosed
 
+	// Exhausted counts the acquires, however they ended, that found all of MaxSize
+	// taken up. Unlike Waited, it leaves out waits for a create or a check.
+	Exhausted int64
+
 	Created        int64
 	CreateFailures int64
 	Destroyed      int64
@@ -41,6 +46,9 @@ type Stats struct {
 	Detached       int64
 	Leaked         int64 // loans that outlasted LeakThreshold or ReclaimAfter
 	Reclaimed      int64 // loans that outlasted ReclaimAfter
+
+	LastError   string    // the latest failure of a factory function, if any
+	LastErrorAt time.Time // when that was
 
 	WaitTime   Histogram // of every acquire, failed ones too, but for misses of TryAcquire
 	HoldTime   Histogram // of ended loans; sampled for a resource lent over 10,000 times a second
@@ -50,12 +58,15 @@ type Stats struct {
 // counters are the running totals behind Stats.
 type counters struct {
 	immediate, waited       int64 // successful acquires without and with a wait
+	exhausted               int64
 	waitTime, createTime    recorder
 	failed                  [failureKinds]int64
 	created, createFailures int64
 	destroyed               DestroyCounts
 	detached                int64
 	leaked, reclaimed       int64
+	lastErr                 error
+	lastErrAt               instant
 
 	// These two are written without the lock.
 	holdTime   recorder
@@ -71,7 +82,7 @@ func (p *Pool[T]) Stats() (s Stats) {
 	s.Name, s.MaxSize, s.MinIdle = p.config.Name, p.maxSize, p.minIdle()
 	s.Total, s.Idle, s.InUse, s.Waiting = p.total, p.idle.frozen(), p.loans.Len(), p.queue.Len()
 	s.Creating, s.Checking, s.Destroying, s.Stuck = p.callCounts()
-	s.Acquired, s.Waited = c.immediate+c.waited, c.waited
+	s.Acquired, s.Waited, s.Exhausted = c.immediate+c.waited, c.waited, c.exhausted
 	s.Timeouts, s.Rejected, s.Canceled = c.failed[timedOut], c.failed[refused], c.failed[contextEnded]
 	s.Failed = c.failed[createFailed] + c.failed[poolClosed]
 	s.Created, s.CreateFailures, s.DestroyedBy, s.Detached = c.created, c.createFailures, c.destroyed, c.detached
@@ -82,8 +93,12 @@ func (p *Pool[T]) Stats() (s Stats) {
 	endedEarly := c.endedEarly.Load()
 	s.Canceled += endedEarly
 	s.WaitTime.counts[0] += c.immediate + endedEarly
+	lastErr, lastErrAt := c.lastErr, c.lastErrAt
 	p.mu.Unlock()
 
+	if lastErr != nil {
+		s.LastError, s.LastErrorAt = lastErr.Error(), p.born.Add(lastErrAt)
+	}
 	for _, n := range s.DestroyedBy {
 		s.Destroyed += n
 	}

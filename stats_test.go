@@ -19,6 +19,7 @@ import (
 
 func TestStatsCountEveryOutcome(t *testing.T) {
 	scenario(t, config{Name: "db", MaxSize: 2}, func(t *testing.T, r *rig) {
+		start := time.Now()
 		r.fake.Next(ct.OpNew, ct.Fail(errBoom))
 		r.queue().wait()
 		r.traffic(1, 1000)
@@ -39,8 +40,8 @@ func TestStatsCountEveryOutcome(t *testing.T) {
 		s.WaitTime, s.HoldTime, s.CreateTime = cistern.Histogram{}, cistern.Histogram{}, cistern.Histogram{}
 		assert.Equal(t, cistern.Stats{
 			Name: "db", MaxSize: 2, Total: 2, InUse: 2, Waiting: 1,
-			Acquired: 1002, Waited: 2, Timeouts: 1, Rejected: 1, Canceled: 2, Failed: 1,
-			Created: 2, CreateFailures: 1,
+			Acquired: 1002, Waited: 2, Timeouts: 1, Rejected: 1, Canceled: 2, Failed: 1, Exhausted: 4,
+			Created: 2, CreateFailures: 1, LastError: "boom", LastErrorAt: start,
 		}, s)
 
 		r.detached = 1
@@ -131,6 +132,7 @@ func TestHistogram(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
 		h := r.holds(append(slices.Repeat([]time.Duration{ms}, 99), time.Second)...)
 		assert.EqualValues(t, 100, h.Count())
+		assert.Equal(t, []int64{0, 99, 99}, []int64{h.CountAtMost(ms / 2), h.CountAtMost(ms), h.CountAtMost(500 * ms)})
 		assert.InDelta(t, 1.099, h.Seconds(), 1e-9)
 		for q, want := range map[float64]time.Duration{-1: ms, 0: ms, 0.5: ms, 0.99: ms, 0.991: time.Second, 1: time.Second, 2: time.Second} {
 			assert.InEpsilon(t, want, h.Quantile(q), 0.15, q)
