@@ -36,7 +36,7 @@ bench:
 
 # Everything else in docs/performance.md; about half an hour.
 bench-all:
-	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep' -benchtime 200ms
+	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep|Watching' -benchtime 200ms
 	bench/run once 6 -bench 'Load|Sweep|Memory' -benchtime 1x
 	bench/run servers 10 -bench 'Postgres|Redis' -benchtime 1x
 	cd bench && go run ./report results/paths.txt results/once.txt results/servers.txt

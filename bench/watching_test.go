@@ -1,0 +1,74 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/stretchr/testify/require"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/cisternhttp"
+	"github.com/cistern/cistern/otelcistern"
+	"github.com/cistern/cistern/promcistern"
+)
+
+// A watcher makes a pool with an adapter attached, and a function that reads it.
+type watcher func(b *testing.B, size int) (pool *cistern.Pool[*conn], read func())
+
+func get(h http.Handler) func() {
+	return func() { h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)) }
+}
+
+func watchPrometheus(b *testing.B, size int) (*cistern.Pool[*conn], func()) {
+	pool, registry := setup{size: size}.cistern(b), prometheus.NewRegistry()
+	registry.MustRegister(promcistern.NewCollector(pool))
+	return pool, get(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+}
+
+func watchOTel(b *testing.B, size int) (*cistern.Pool[*conn], func()) {
+	reader := sdkmetric.NewManualReader()
+	provider := otelcistern.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
+	pool := newCistern(b, cistern.Factory[*conn]{New: ten.connect}, cistern.Config{MaxSize: size, Observer: otelcistern.Observer(provider)})
+	_, err := otelcistern.Watch(pool, provider)
+	require.NoError(b, err)
+	return pool, func() { require.NoError(b, reader.Collect(context.Background(), &metricdata.ResourceMetrics{})) }
+}
+
+func watchPage(b *testing.B, size int) (*cistern.Pool[*conn], func()) {
+	pool := setup{size: size}.cistern(b)
+	return pool, get(cisternhttp.Handler(pool))
+}
+
+// BenchmarkWatching is an acquire and release while an adapter is read a hundred
+// times a second, and one reading of a pool with many open loans.
+func BenchmarkWatching(b *testing.B) {
+	for _, adapter := range []struct {
+		name  string
+		watch watcher
+	}{{"prometheus", watchPrometheus}, {"otel", watchOTel}, {"page", watchPage}} {
+		measure(b, adapter.name+"-acquire", "cistern", func(b *testing.B) {
+			pool, read := adapter.watch(b, 10)
+			background(b, func() { read(); time.Sleep(10 * time.Millisecond) })
+			cycles(1, nil)(b, useOf(pool))
+		})
+		for _, loans := range []int{10, 10_000} {
+			measure(b, fmt.Sprint(adapter.name, "-read-", loans), "cistern", func(b *testing.B) {
+				pool, read := adapter.watch(b, loans)
+				for range loans {
+					defer cisternBorrower(pool).must(b).Release()
+				}
+				for b.Loop() {
+					read()
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package promcistern_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cistern/cistern"
+	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/promcistern"
+)
+
+func TestAScrapeOfSeveralPools(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fake ct.Fake
+		fake.On(ct.OpNew, ct.Delay(20*time.Millisecond))
+		db := ct.New(t, fake.Factory(), cistern.Config{Name: "db", MaxSize: 1})
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(promcistern.NewCollector(db), promcistern.NewCollector(ct.New(t, fake.Factory(), cistern.Config{Name: "a \"b\"\n\xff"})))
+		require.Error(t, registry.Register(promcistern.NewCollector(db)), "the same name twice")
+
+		loan, err := db.Acquire(t.Context())
+		require.NoError(t, err)
+		time.Sleep(time.Minute)
+		loan.Discard()
+		loan, err = db.Acquire(t.Context())
+		require.NoError(t, err)
+		defer loan.Release()
+		_, err = db.Acquire(t.Context())
+		require.ErrorIs(t, err, cistern.ErrTimeout)
+
+		problems, err := testutil.GatherAndLint(registry)
+		require.NoError(t, err)
+		assert.Empty(t, problems)
+
+		w := httptest.NewRecorder()
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		for _, line := range []string{
+			`max_size{pool="db"} 1`,
+			`max_size{pool="a \"b\"\n` + "\uFFFD" + `"} 10`,
+			`resources{pool="db",state="in_use"} 1`,
+			`resources{pool="db",state="idle"} 0`,
+			`oldest_loan_seconds{pool="db"} 5`,
+			`acquires_total{outcome="acquired",pool="db"} 2`,
+			`acquires_total{outcome="timeout",pool="db"} 1`,
+			`exhausted_total{pool="db"} 1`,
+			`created_total{pool="db"} 2`,
+			`destroyed_total{pool="db",reason="discarded"} 1`,
+			`wait_seconds_bucket{pool="db",le="0.01"} 0`,
+			`wait_seconds_bucket{pool="db",le="0.025"} 2`,
+			`wait_seconds_bucket{pool="db",le="2.5"} 2`,
+			`wait_seconds_bucket{pool="db",le="5"} 3`,
+			`wait_seconds_count{pool="db"} 3`,
+			`wait_seconds_sum{pool="db"} 5.04`,
+			`hold_seconds_bucket{pool="db",le="50"} 0`,
+			`hold_seconds_bucket{pool="db",le="+Inf"} 1`,
+			`create_seconds_sum{pool="db"} 0.04`,
+		} {
+			assert.Contains(t, w.Body.String(), "\ncistern_"+line+"\n")
+		}
+	})
+}
