@@ -92,7 +92,7 @@ func (p *Pool[T]) start(kind callKind, e *entry[T], sponsor *waiter[T], now inst
 	}
 	c.ctx.Init(values, deadline)
 	p.lanes[kind].awaited.Push(&c.node)
-	p.holds.Add(1)
+	p.unfinished.Add(1)
 	p.toRun, c.nextToRun = c, p.toRun
 	return c
 }
@@ -120,11 +120,11 @@ func (p *Pool[T]) giveUpOnLaggards(now instant) {
 func (p *Pool[T]) patience(kind callKind) time.Duration {
 	switch {
 	case kind != creating: // a check is worth waiting for until a create would have been quicker
-		return max(p.createTime.get(), min(p.config.CheckTimeout/100, sweepFloor))
+		return max(p.typicalCreate.get(), min(p.config.CheckTimeout/100, sweepFloor))
 	case p.throttle.backingOff():
 		return callerBackoff
 	}
-	return max(createPatience, 3*p.createTime.get())
+	return max(createPatience, 3*p.typicalCreate.get())
 }
 
 // stuckGrace is the time that a call has to return after its context ends.

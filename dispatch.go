@@ -167,7 +167,7 @@ func (p *Pool[T]) windDown(now instant) {
 	p.dismissHousekeeper()
 	if p.total == 0 && !p.drained {
 		p.drained = true
-		p.dropHold()
+		p.finishOne()
 	}
 }
 
@@ -178,3 +178,18 @@ func (p *Pool[T]) exhausted() bool { return p.loans.Len() >= p.maxSize }
 func (p *Pool[T]) surplus() bool { return p.total-p.lanes[destroying].running() > p.maxSize }
 
 func (p *Pool[T]) minIdle() int { return min(p.config.MinIdle, p.maxSize) }
+
+// spawn runs fn on a goroutine that Close waits for.
+func (p *Pool[T]) spawn(fn func()) {
+	p.unfinished.Add(1)
+	go func() {
+		defer p.finishOne()
+		fn()
+	}()
+}
+
+func (p *Pool[T]) finishOne() {
+	if p.unfinished.Add(-1) == 0 {
+		close(p.closedDown)
+	}
+}

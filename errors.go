@@ -173,7 +173,11 @@ func (e *AcquireError) Error() string {
 		fmt.Fprintf(&b, ", %d more waiting", e.Waiting)
 	}
 	if calls := describeCalls(e.Creating, e.Checking, e.Destroying, e.Stuck); calls != "" && !e.allLent {
-		b.WriteString("; factory calls slow or hanging: " + calls)
+		if e.why == refused {
+			b.WriteString("; factory calls pending: " + calls)
+		} else {
+			b.WriteString("; factory calls slow or hanging: " + calls)
+		}
 	}
 	if e.checksFailed {
 		fmt.Fprintf(&b, "; checks failing: %v", e.factoryErr)

@@ -69,7 +69,7 @@ func (p *Pool[T]) timeLimit(kind callKind) time.Duration {
 
 // run is the goroutine of a call.
 func (p *Pool[T]) run(c *call[T]) {
-	defer p.dropHold()
+	defer p.finishOne()
 	var err error
 	returned := false
 	defer func() {

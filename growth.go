@@ -96,7 +96,7 @@ func (p *Pool[T]) createEnded(c *call[T], err, late error, now instant) {
 }
 
 func (p *Pool[T]) admit(e *entry[T], took time.Duration, now instant) {
-	p.createTime.observe(took)
+	p.typicalCreate.observe(took)
 	p.throttle = throttle{widened: min(p.throttle.widened+widening, p.total*widening)}
 
 	e.createdAt, e.movedAt, e.expiresAt, e.renewAt = now, now, Never, Never
@@ -104,7 +104,7 @@ func (p *Pool[T]) admit(e *entry[T], took time.Duration, now instant) {
 		// The least jitter covers the housekeeper's lateness.
 		life -= life/sweepsPerLimit + rand.N(life/10-life/sweepsPerLimit+1)
 		e.expiresAt = add(now, life)
-		e.renewAt = e.expiresAt - min(3*p.createTime.get(), life/2)
+		e.renewAt = e.expiresAt - min(3*p.typicalCreate.get(), life/2)
 	}
 	p.vouch(e, now)
 	p.idle.reserve(p.total)

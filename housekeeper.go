@@ -2,7 +2,6 @@ package cistern
 
 import (
 	"cmp"
-	"log/slog"
 	"slices"
 	"time"
 )
@@ -186,27 +185,4 @@ func (p *Pool[T]) sweepLoans(now instant) {
 	if leaks != nil {
 		p.spawn(func() { p.reportLeaks(leaks) })
 	}
-}
-
-type leak struct {
-	openLoan
-	first, reclaimed bool
-}
-
-func (p *Pool[T]) reportLeaks(leaks []leak) {
-	for _, l := range leaks {
-		loan := Loan{Held: l.held, Stack: l.stack.String()}
-		level, message := slog.LevelWarn, "a loan is overdue and may have leaked"
-		if l.reclaimed {
-			level, message = slog.LevelError, "a leaked loan was reclaimed and its resource destroyed"
-		}
-		p.log(level, message, slog.Duration("held", loan.Held), slog.String("stack", loan.Stack))
-		if observe := p.config.Observer.Leaked; observe != nil && l.first {
-			observe(LeakEvent{Pool: p.config.Name, Loan: loan})
-		}
-	}
-}
-
-func (p *Pool[T]) logReturn(held time.Duration, borrowedAt stack) {
-	p.log(slog.LevelWarn, "an overdue loan came back", slog.Duration("held", held), slog.String("stack", borrowedAt.String()))
 }

@@ -2,7 +2,6 @@ package cistern
 
 import (
 	"context"
-	"log/slog"
 	"time"
 )
 
@@ -59,49 +58,5 @@ type LeakEvent struct {
 
 // observeAcquire ends the loan if the observer panics, as the caller never gets it.
 func (p *Pool[T]) observeAcquire(ctx context.Context, r Pooled[T], waited time.Duration, err error) {
-	returned := false
-	defer func() {
-		if !returned {
-			r.Release()
-		}
-	}()
-	p.config.Observer.Acquired(ctx, AcquireEvent{Pool: p.config.Name, Waited: waited, Err: err})
-	returned = true
-}
-
-func (p *Pool[T]) log(level slog.Level, message string, attrs ...slog.Attr) {
-	logger := p.config.Logger
-	if logger == nil {
-		logger = slog.Default()
-	}
-	attrs = append([]slog.Attr{slog.String("pool", p.config.Name)}, attrs...)
-	logger.LogAttrs(context.Background(), level, "cistern: "+message, attrs...)
-}
-
-// logPause is the least time between two lines with the same message.
-const logPause = 30 * time.Second
-
-type logLimiter map[string]*loggedMessage
-
-type loggedMessage struct {
-	quietUntil instant
-	suppressed int
-}
-
-// noteFailure keeps a factory function's error for Stats, and logs it unless the
-// same message went out lately. It is called under the lock.
-func (p *Pool[T]) noteFailure(level slog.Level, message string, err error, now instant) {
-	p.stats.lastErr, p.stats.lastErrAt = err, now
-	if p.logs == nil {
-		p.logs = logLimiter{}
-	}
-	attrs := []slog.Attr{slog.Any("error", err)}
-	if last := p.logs[message]; last != nil && now < last.quietUntil {
-		last.suppressed++
-		return
-	} else if last != nil && last.suppressed > 0 {
-		attrs = append(attrs, slog.Int("suppressed", last.suppressed))
-	}
-	p.logs[message] = &loggedMessage{quietUntil: add(now, logPause)}
-	p.spawn(func() { p.log(level, message, attrs...) })
+	undoOnPanic(func() { p.config.Observer.Acquired(ctx, AcquireEvent{Pool: p.config.Name, Waited: waited, Err: err}) }, r.Release)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,16 +22,16 @@ type Pool[T any] struct {
 	usualWait    time.Duration // what config.Strategy answers if it does not refuse; 0 if unknown
 	factory      Factory[T]
 	config       Config
-	closedDown   chan struct{} // closed when holds reaches zero
+	closedDown   chan struct{} // closed when unfinished reaches zero
 
 	hints     sync.Pool                    // entries released lately; claim checks that they are still idle
 	waiters   sync.Pool                    // spent waiters, for reuse
 	allLent   atomic.Bool                  // TryAcquire found everything lent, and nothing has changed since
 	lastEnded atomic.Pointer[AcquireError] // for reuse by callers whose context has ended
 
-	// mu guards this group. It is taken before an entry's
-	// trace.mu, and no factory function, custom strategy, observer or logger runs
-	// under it. What a hand-over writes comes first, to share cache lines.
+	// mu guards this group. It is taken before an entry's trace.mu, and no factory
+	// function, custom strategy, observer or logger runs under it. What a hand-over
+	// writes comes first, to share cache lines.
 	mu       sync.Mutex
 	latest   instant    // the clock's last reading under the lock
 	toWake   *waiter[T] // answered, and woken once the lock is released
@@ -44,11 +43,11 @@ type Pool[T any] struct {
 	total    int  // entries in any state
 	wanted   bool // a caller left empty-handed, so one resource is readied
 	closed   bool
-	drained  bool   // closed, with no entry left
-	closers  int    // calls of Close that are waiting
-	era      uint64 // advanced by Invalidate
-	trust    uint64 // advanced by each sign that resources are going bad
-	idle     idleSet[T]
+	drained  bool                  // closed, with no entry left
+	closers  int                   // calls of Close that are waiting
+	era      uint64                // advanced by Invalidate
+	trust    uint64                // advanced by each sign that resources are going bad
+	idle     idleSet[T]            // the buffered channels
 	warming  list.List[*waiter[T]] // callers of Warm
 	lanes    [callKinds]lane[T]
 	throttle throttle
@@ -57,9 +56,9 @@ type Pool[T any] struct {
 	lastFail lastFailure
 	logs     logLimiter
 
-	holds      atomic.Int64 // one for each goroutine of the pool, and one until it has drained
-	holdTime   typical
-	createTime typical
+	unfinished    atomic.Int64 // the pool's goroutines, plus one until it has drained
+	typicalHold   typical
+	typicalCreate typical
 }
 
 // New returns a pool of the resources that f makes. It does no I/O: resources are
@@ -84,7 +83,7 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 		maxSize:      c.MaxSize,
 		keeper:       newHousekeeper(&c, f.Validate != nil),
 	}
-	p.holds.Store(1)
+	p.unfinished.Store(1)
 	p.unlock(p.lock())
 	return p, nil
 }
@@ -132,37 +131,6 @@ func (p *Pool[T]) DoWith(ctx context.Context, s Strategy, fn func(T) error) erro
 		return err
 	}
 	return r.use(fn)
-}
-
-// acquire is called by the exported methods directly, so that the borrower is
-// always the same number of frames up. Each frame walked costs about 25 ns.
-func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err error) {
-	var waited time.Duration
-	if err = ctx.Err(); err != nil {
-		err = p.endedError(ctx, err)
-	} else if r = p.claim(); r.entry == nil {
-		r, waited, err = p.acquireSlow(ctx, s)
-	}
-	if err != nil {
-		if p.config.Observer.Acquired != nil && s != (onlyReady{}) {
-			p.observeAcquire(ctx, r, waited, err)
-		}
-		return r, err
-	}
-	if e, due := r.entry, instant(r.entry.traceFrom.Load()); r.borrowedAt >= due {
-		if p.samples {
-			e.traceFrom.Store(int64(max(due, r.borrowedAt-traceBurst) + traceInterval))
-		}
-		e.trace.mu.Lock()
-		e.trace.state, e.trace.at = r.loan, r.borrowedAt
-		e.trace.stack = e.trace.stack[:runtime.Callers(3, e.trace.stack[:cap(e.trace.stack)])]
-		e.trace.mu.Unlock()
-		r.traced = true
-	}
-	if p.config.Observer.Acquired != nil {
-		p.observeAcquire(ctx, r, waited, nil)
-	}
-	return r, nil
 }
 
 // Warm waits until max(1, MinIdle) resources exist, as far as the pool's size
@@ -258,23 +226,79 @@ func (p *Pool[T]) Close(ctx context.Context) error {
 	now = p.lock()
 	defer p.unlock(now)
 	p.closers--
-	if p.holds.Load() == 0 {
+	if p.unfinished.Load() == 0 {
 		return nil
 	}
 	return p.closeError(ctx.Err(), now)
 }
 
-// spawn runs fn on a goroutine that Close waits for.
-func (p *Pool[T]) spawn(fn func()) {
-	p.holds.Add(1)
-	go func() {
-		defer p.dropHold()
-		fn()
-	}()
+// idleSet holds the idle entries in three buffered channels, which are used in
+// this order and only under Pool.mu. A single channel would lend every entry in
+// turn, so none would ever be idle for long and the pool could not shrink.
+type idleSet[T any] struct {
+	warm   chan *entry[T] // the fast entries, some of which are lent; empty while anyone waits
+	recent chan *entry[T] // frozen, and used or wanted since the last sweep
+	spare  chan *entry[T] // the rest, most recently used first
 }
 
-func (p *Pool[T]) dropHold() {
-	if p.holds.Add(-1) == 0 {
-		close(p.closedDown)
+// frozen counts the entries that are certain to be idle.
+func (s *idleSet[T]) frozen() int { return len(s.recent) + len(s.spare) }
+
+// reserve makes room for n entries in each channel, so that no send blocks.
+func (s *idleSet[T]) reserve(n int) {
+	if n <= cap(s.warm) {
+		return
+	}
+	for _, ch := range []*chan *entry[T]{&s.warm, &s.recent, &s.spare} {
+		larger := make(chan *entry[T], max(2*n, 4))
+		for len(*ch) > 0 {
+			larger <- <-*ch
+		}
+		*ch = larger
+	}
+}
+
+// takeIdle removes the idle entry that is next in line, or returns nil.
+func (p *Pool[T]) takeIdle() *entry[T] {
+	for len(p.idle.warm) > 0 {
+		if e := <-p.idle.warm; p.freeze(e) {
+			return e
+		}
+	}
+	switch {
+	case len(p.idle.recent) > 0:
+		return <-p.idle.recent
+	case len(p.idle.spare) > 0:
+		return <-p.idle.spare
+	}
+	return nil
+}
+
+// takeLive is takeIdle that destroys the expired entries on its way.
+func (p *Pool[T]) takeLive(now instant) *entry[T] {
+	for {
+		e := p.takeIdle()
+		if e == nil || now < e.expiresAt {
+			return e
+		}
+		p.destroy(e, ReasonLifetime, now)
+	}
+}
+
+// drainIdle removes every idle entry and passes it to fn.
+func (p *Pool[T]) drainIdle(fn func(*entry[T])) {
+	for e := p.takeIdle(); e != nil; e = p.takeIdle() {
+		fn(e)
+	}
+}
+
+// settle freezes every fast entry. Afterwards the pool's counts are exact, and
+// each acquire and release takes the lock, and so sees what changed under it.
+// The cost is one step for each thaw since the last settle, whatever the size.
+func (p *Pool[T]) settle() {
+	for len(p.idle.warm) > 0 {
+		if e := <-p.idle.warm; p.freeze(e) {
+			p.idle.recent <- e
+		}
 	}
 }

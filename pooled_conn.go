@@ -83,14 +83,12 @@ const (
 )
 
 func (r Pooled[T]) use(fn func(T) error) error {
-	returned := false
-	defer func() {
-		if !returned {
-			r.Discard()
-		}
-	}()
+	if fn == nil {
+		r.Release()
+		return errors.New("cistern: Do was given a nil function")
+	}
+	defer r.Discard() // does something only if fn panics
 	err := fn(r.entry.value)
-	returned = true
 	r.release(err)
 	return err
 }
@@ -216,7 +214,7 @@ func (r Pooled[T]) handBack(v verdict) {
 func (r Pooled[T]) recordHold(held time.Duration) {
 	p := r.entry.pool
 	if r.traced || held > time.Millisecond {
-		p.holdTime.observe(held)
+		p.typicalHold.observe(held)
 		p.stats.holdTime.record(held)
 	}
 	if observe := p.config.Observer.Released; observe != nil {

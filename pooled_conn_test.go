@@ -119,6 +119,7 @@ func TestBorrowTimesAreExactHoweverBusy(t *testing.T) {
 func TestDoDestroysAfterAnyErrorByDefault(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
 		require.NoError(t, r.Do(t.Context(), use))
+		require.ErrorContains(t, r.Do(t.Context(), nil), "nil function")
 		assert.Equal(t, 1, r.cycle().ID)
 		assert.Same(t, errBoom, r.Do(t.Context(), func(*ct.Resource) error { return errBoom }))
 		assert.Equal(t, 2, r.cycle().ID)

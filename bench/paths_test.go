@@ -34,7 +34,7 @@ func hold(b *testing.B, use use) {
 	held := make(chan error)
 	go func() { held <- use(b.Context(), func(*conn) { held <- nil; <-b.Context().Done() }) }()
 	require.NoError(b, <-held)
-	b.Cleanup(func() { <-held })
+	b.Cleanup(func() { require.NoError(b, <-held) })
 }
 
 // background repeats fn on its own goroutine until the benchmark ends.

@@ -159,16 +159,19 @@ func (a *Advice) slowHolders(p *period) {
 		inPeriod := min(loan.Held, p.elapsed).Seconds()
 		count, slow, total = count+1, slow+inPeriod, total+inPeriod
 	}
-	if p.after.HoldTime.Count() < enoughLoans || slow < total/4 || slow <= p.elapsed.Seconds()/10 {
+	weighty := slow >= total/4 && slow > p.elapsed.Seconds()/10
+	stalledNow := p.after.Waiting > 0 && 2*len(open) > p.after.MaxSize // however long and calm the period
+	if p.after.HoldTime.Count() < enoughLoans || (!weighty && !stalledNow) {
 		return
 	}
-	where := ""
+	where, now := "", ""
 	if open != nil {
+		now = fmt.Sprintf(" %d of them are open now, the oldest for %v.", len(open), human.Duration(open[0].Held))
 		where = ", starting at " + busiestLine(open)
 	}
 	a.conclude(SlowHolders,
 		fmt.Sprintf("%.0f loans of over %v took %s of the time lent. The median hold is %v, and p99 is %v.",
-			count, human.Duration(limit), human.Percent(slow/total), human.Duration(median), human.Duration(p.holdQuantile(0.99))),
+			count, human.Duration(limit), human.Percent(slow/total), human.Duration(median), human.Duration(p.holdQuantile(0.99)))+now,
 		"Shorten those holds"+where+": borrow later, release sooner, or give that work a pool of its own. Do not grow this one.")
 }
 

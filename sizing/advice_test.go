@@ -143,10 +143,12 @@ func TestEachSituationGetsItsOwnDiagnosis(t *testing.T) {
 
 func TestAStallIsSlowHoldersAtFirstAndThenALeak(t *testing.T) {
 	simulate(t, 1, 2, func(t *testing.T, s *service) {
-		s.run(500, 0.5, 10*ms, nil)
-		s.forget()
-		s.forget()
-		assert.Equal(t, sizing.SlowHolders, s.run(150, 0.5, 10*ms, nil).Diagnosis)
+		stall := s.run(10_000, 0.5, 10*ms, func(i int) {
+			if i == 9900 || i == 9901 {
+				s.forget()
+			}
+		})
+		assert.Equal(t, sizing.SlowHolders, stall.Diagnosis, stall)
 		assert.Equal(t, sizing.Leak, s.run(1000, 0.5, 10*ms, nil).Diagnosis)
 	})
 }

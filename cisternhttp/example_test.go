@@ -1,0 +1,15 @@
+package cisternhttp_test
+
+import (
+	"net/http"
+
+	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/cisternhttp"
+)
+
+func ExampleHandler() {
+	var users, batch *cistern.Pool[int] // pools in service
+
+	mux := http.NewServeMux()
+	mux.Handle("/debug/pools", cisternhttp.Handler(users, batch))
+}
