@@ -53,7 +53,7 @@ func (p *Pool[T]) acquireSlow(ctx context.Context, s Strategy) (Pooled[T], time.
 	if w == nil {
 		w = newWaiter[T]()
 	}
-	w.ctx, w.usual, w.parked, w.waited = ctx, false, false, 0
+	w.ctx, w.foundFull, w.usual, w.parked, w.waited = ctx, false, false, false, 0
 
 	now := p.lock()
 	p.arrive(w, now)
@@ -103,7 +103,7 @@ func (p *Pool[T]) arrive(w *waiter[T], now instant) {
 // park readies w to wait, unless a built-in strategy refuses it here and now. It
 // returns the limit that w has to time by itself, or 0 if s is yet to be asked.
 func (p *Pool[T]) park(w *waiter[T], s Strategy, load Load, now instant) time.Duration {
-	if load.Exhausted {
+	if w.foundFull = load.Exhausted; w.foundFull {
 		p.stats.exhausted++
 	}
 	limit := builtinWait(s)

@@ -77,6 +77,18 @@ func (p *Pool[T]) awaitedChecks() int {
 
 func (p *Pool[T]) awaitedCalls() int { return p.awaitedChecks() + p.lanes[creating].awaited.Len() }
 
+// callRunningSince reports whether a call that is running now was running then.
+func (p *Pool[T]) callRunningSince(then instant) bool {
+	for kind := range callKinds {
+		for _, calls := range p.lanes[kind].lists() {
+			if first := calls.Front(); p.lanes[kind].stuck > 0 || (first != nil && first.Value.started <= then) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // start runs a factory function on e, for sponsor if there is one.
 func (p *Pool[T]) start(kind callKind, e *entry[T], sponsor *waiter[T], now instant) *call[T] {
 	c := &call[T]{kind: kind, entry: e, started: now, round: p.health.rounds, stuckAt: Never}

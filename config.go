@@ -12,7 +12,8 @@ import (
 const (
 	// Never turns a time limit off.
 	Never time.Duration = math.MaxInt64
-	// Always is the [Config].ValidateAfter that validates before every loan.
+	// Always is the [Config].ValidateAfter that validates before every loan,
+	// except that of a resource which goes straight from Factory.New to a caller.
 	Always time.Duration = -1
 )
 
@@ -36,9 +37,9 @@ type Config struct {
 	// Default Timeout(5 * time.Second).
 	Strategy Strategy
 
-	// MaxConcurrentCreates caps the calls of Factory.New that run at once. The
-	// default is a slow start: 10 at first, and more while creates succeed and
-	// callers wait.
+	// MaxConcurrentCreates caps the calls of Factory.New that run at once, not
+	// counting any that are stuck past CreateTimeout. The default is a slow start:
+	// 10 at first, and more while creates succeed and callers wait.
 	MaxConcurrentCreates int
 
 	// CreateTimeout limits a call of Factory.New. Default 30s.
@@ -76,7 +77,8 @@ type Config struct {
 	// resource destroyed, even if the holder still uses it. Default Never.
 	ReclaimAfter time.Duration
 
-	// Logger receives warnings and errors, at a limited rate. Default slog.Default().
+	// Logger receives each overdue loan, and each kind of factory failure at most
+	// once in 30 seconds. Default slog.Default().
 	Logger *slog.Logger
 
 	// Observer receives the pool's events. Default none.

@@ -110,16 +110,20 @@ func (p *Pool[T]) put(e *entry[T], from origin, now instant) {
 		return
 	}
 	p.wanted = false
-	// An entry straight from a create or a validation needs no other check,
-	// however short ValidateAfter is.
-	if w := p.firstWaiter(now); w != nil && (from >= created || now < p.trustedUntil(e)) {
-		p.grant(w, e, now)
+	if w := p.firstWaiter(now); w != nil {
+		// An entry straight from a create or a validation needs no other check,
+		// however short ValidateAfter is.
+		if from >= created || now < p.trustedUntil(e) {
+			p.grant(w, e, now)
+		} else {
+			p.start(validating, e, p.queue.sponsor(), now)
+		}
 		return
 	}
 	switch {
 	case from == keptAlive:
 		p.idle.spare <- e
-	case from == returned && now < p.trustedUntil(e): // so nobody waits
+	case from == returned && now < p.trustedUntil(e):
 		p.thaw(e, now)
 	default:
 		p.idle.recent <- e

@@ -52,8 +52,9 @@ type AcquireError struct {
 	Cause error
 
 	why          failure
-	endedEarly   bool // the context had ended before the call
-	allLent      bool
+	endedEarly   bool  // the context had ended before the call
+	exhausted    bool  // loans kept the caller waiting
+	callsSlow    bool  // a factory call ran for half of the wait or more
 	checksFailed bool  // factoryErr is from Validate or Reset
 	factoryErr   error // the factory's latest error, if it bears on this wait
 	contextCause error
@@ -113,15 +114,24 @@ func (p *Pool[T]) acquireError(w *waiter[T], why failure, now instant) *AcquireE
 	default:
 		e.Cause, e.contextCause = w.ctx.Err(), context.Cause(w.ctx)
 	}
-	switch {
-	case p.exhausted():
-		e.allLent = true
-	case p.throttle.err != nil:
-		e.factoryErr = p.throttle.err
-	case p.health.err != nil && (p.health.failedAt >= w.arrived || p.lanes[validating].stuck > 0):
-		e.factoryErr, e.checksFailed = p.health.err, true
-	}
+	p.blame(e, w, now)
 	return e
+}
+
+// blame notes in e what kept w from being served.
+func (p *Pool[T]) blame(e *AcquireError, w *waiter[T], now instant) {
+	if e.exhausted = p.exhausted(); e.exhausted {
+		return
+	}
+	e.callsSlow = e.why != refused && p.callRunningSince(now-e.Waited/2)
+	switch t, h := &p.throttle, &p.health; {
+	case t.err != nil && (t.failedAt >= w.arrived-refillBackoff || p.lanes[creating].stuck > 0):
+		e.factoryErr = t.err
+	case h.err != nil && (h.failedAt >= w.arrived || p.lanes[validating].stuck > 0):
+		e.factoryErr, e.checksFailed = h.err, true
+	default: // a resource that is just between two loans does not clear a full pool
+		e.exhausted = w.foundFull && !e.callsSlow
+	}
 }
 
 // Loans returns the oldest loans that were open at the time, at most three.
@@ -130,7 +140,7 @@ func (e *AcquireError) Loans() []Loan { return resolveLoans(e.oldest) }
 // Unwrap returns every error that applies.
 func (e *AcquireError) Unwrap() []error {
 	errs := []error{e.Cause}
-	if e.allLent && e.why != refused {
+	if e.exhausted && e.why != refused {
 		errs = append(errs, ErrExhausted)
 	}
 	for _, err := range []error{e.contextCause, e.factoryErr} {
@@ -164,7 +174,7 @@ func (e *AcquireError) Error() string {
 		return b.String() + ": paused by Resize(0)"
 	}
 
-	if e.allLent {
+	if e.InUse >= e.MaxSize {
 		fmt.Fprintf(&b, ": all %d lent", e.InUse)
 	} else {
 		fmt.Fprintf(&b, ": %d of %d lent", e.InUse, e.MaxSize)
@@ -172,12 +182,10 @@ func (e *AcquireError) Error() string {
 	if e.Waiting > 0 {
 		fmt.Fprintf(&b, ", %d more waiting", e.Waiting)
 	}
-	if calls := describeCalls(e.Creating, e.Checking, e.Destroying, e.Stuck); calls != "" && !e.allLent {
-		if e.why == refused {
-			b.WriteString("; factory calls pending: " + calls)
-		} else {
-			b.WriteString("; factory calls slow or hanging: " + calls)
-		}
+	if calls := describeCalls(e.Creating, e.Checking, e.Destroying, e.Stuck); e.callsSlow {
+		b.WriteString("; factory calls slow or hanging: " + calls)
+	} else if calls != "" {
+		b.WriteString(", " + calls)
 	}
 	if e.checksFailed {
 		fmt.Fprintf(&b, "; checks failing: %v", e.factoryErr)

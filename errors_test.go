@@ -161,3 +161,30 @@ func TestRepeatedFailuresAreLoggedSparingly(t *testing.T) {
 		assert.Len(t, r.log.with("suppressed=2999"), 1)
 	}, always(ct.OpDestroy, ct.Fail(errBoom)))
 }
+
+func TestOverloadIsNotBlamedOnAQuickReset(t *testing.T) {
+	scenario(t, config{MaxSize: 1, Strategy: cistern.Timeout(100 * ms)}, func(t *testing.T, r *rig) {
+		l, c := r.take(), r.queue()
+		sleep(99 * ms)
+		l.Release()
+		require.ErrorIs(t, c.wait().err, cistern.ErrExhausted)
+		assert.NotContains(t, c.err.Error(), "hanging")
+
+		l, c = r.take(), r.queue()
+		r.gateNext(ct.OpReset)
+		l.Release()
+		require.NotErrorIs(t, c.wait().err, cistern.ErrExhausted)
+		require.ErrorContains(t, c.err, "hanging")
+	}, withReset, always(ct.OpReset, ct.Delay(2*ms)))
+}
+
+func TestAnOldErrorIsNotBlamedForANewHang(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.fake.Next(ct.OpNew, ct.Fail(errBoom), ct.Hang())
+		require.ErrorIs(t, r.queue().wait().err, errBoom)
+		sleep(time.Hour)
+		err := r.queue().wait().err
+		require.ErrorIs(t, err, cistern.ErrTimeout)
+		require.NotErrorIs(t, err, errBoom)
+	})
+}

@@ -353,3 +353,16 @@ func TestDestroyDefaultsToTheResourcesOwnClose(t *testing.T) {
 	openAndClose(t, "has no Close")
 	assert.Equal(t, 3, closes)
 }
+
+func TestRetriesThatHangDoNotStopTheRetrying(t *testing.T) {
+	scenario(t, config{MaxSize: 100}, func(t *testing.T, r *rig) {
+		r.fake.Next(ct.OpNew, ct.Fail(errBoom), ct.Fail(errBoom))
+		for range 50 {
+			r.queue()
+			sleep(100 * ms)
+		}
+		r.fake.On(ct.OpNew, nil)
+		sleep(250 * ms)
+		assert.Positive(t, r.fake.Live())
+	}, always(ct.OpNew, ct.Hang()))
+}

@@ -25,6 +25,7 @@ type throttle struct {
 	widened  int   // added to firstWindow
 	failures int   // in a row
 	err      error // the latest of them
+	failedAt instant
 	pause    time.Duration
 	lastTry  instant
 }
@@ -36,10 +37,10 @@ func (t *throttle) backingOff() bool { return t.failures > 1 }
 // it, the housekeeper dispatches again when that is over.
 func (p *Pool[T]) mayCreate(forCaller bool, now instant) bool {
 	t, window := &p.throttle, p.config.MaxConcurrentCreates
-	if window == 0 {
+	if window == 0 && !t.backingOff() { // a backoff sets the pace itself, also if retries hang
 		window = firstWindow + t.widened
 	}
-	if p.total >= p.maxSize || p.lanes[creating].inTime() >= window {
+	if p.total >= p.maxSize || (window > 0 && p.lanes[creating].inTime() >= window) {
 		return false
 	}
 	if !t.backingOff() {
@@ -120,7 +121,7 @@ func (p *Pool[T]) createFailed(c *call[T], err error, now instant) {
 		t.lastTry, t.pause = now, firstBackoff
 	}
 	t.failures++
-	t.err, t.widened = err, 0
+	t.err, t.failedAt, t.widened = err, now, 0
 	p.noteFailure(slog.LevelWarn, "creating a resource failed", err, now)
 
 	p.answerWarming(err)
@@ -157,6 +158,10 @@ func (p *Pool[T]) refill(now instant) {
 		}
 	}
 
+	if now < p.health.refillAt {
+		p.wakeBy(p.health.refillAt, now)
+		return
+	}
 	// Fast entries are lent unseen, so MinIdle has to be met without them.
 	short := func() bool {
 		coming := creates.running() + p.lanes[validating].inTime() + p.lanes[resetting].inTime()

@@ -11,6 +11,11 @@ type health struct {
 	failedAt instant
 	rounds   uint64 // times that all idle entries were validated side by side
 	roundAt  instant
+
+	// While every validation fails, each round would destroy all that MinIdle's
+	// refill has created, so the refill pauses.
+	badRounds int // started by a failure since a validation last passed
+	refillAt  instant
 }
 
 // A round after every discard would make emptying a pool quadratic. So with more
@@ -43,12 +48,14 @@ func (p *Pool[T]) checkEnded(c *call[T], err error, now instant) {
 		}
 	case c.kind == resetting:
 		p.put(e, ready, now)
-	case c.background:
-		p.vouch(e, now)
-		p.put(e, keptAlive, now)
 	default:
+		p.health.badRounds = 0
 		p.vouch(e, now)
-		p.put(e, validated, now)
+		if c.background {
+			p.put(e, keptAlive, now)
+		} else {
+			p.put(e, validated, now)
+		}
 	}
 }
 
@@ -62,6 +69,9 @@ func (p *Pool[T]) checkFailed(c *call[T], err error, now instant) {
 	// A failure within a round starts no other, or a Validate that always fails
 	// would chase MinIdle's refill for ever.
 	if c.round == p.health.rounds {
+		if p.health.badRounds++; p.health.badRounds > 1 {
+			p.health.refillAt = now + roundPause
+		}
 		p.validateIdle(now)
 	}
 	// The other validations may fail as slowly, so waiters get creates as well.

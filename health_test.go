@@ -84,17 +84,21 @@ func TestFailoverCostsOneCheckTimeoutWhateverTheSize(t *testing.T) {
 }
 
 func TestValidationThatAlwaysFailsCausesNoFlood(t *testing.T) {
-	for _, minIdle := range []int{0, 5} {
-		scenario(t, config{MinIdle: minIdle, ValidateAfter: cistern.Always}, func(t *testing.T, r *rig) {
-			var calls atomic.Int64
-			r.fake.On(ct.OpValidate, func(context.Context) error {
-				time.Sleep(time.Duration(calls.Add(1)%7) * ms)
-				return errBoom
+	const borrows, seconds = 1000, 10
+	for _, minIdle := range []int{0, 20} {
+		for after, forCallers := range map[time.Duration]int{time.Second: 2 * seconds, cistern.Always: borrows} {
+			scenario(t, config{MaxSize: 30, MinIdle: minIdle, ValidateAfter: after}, func(t *testing.T, r *rig) {
+				var calls atomic.Int64
+				r.fake.On(ct.OpValidate, func(context.Context) error {
+					time.Sleep(time.Duration(calls.Add(1)%7) * ms)
+					return errBoom
+				})
+				r.traffic(seconds*time.Second/borrows, seconds*time.Second)
+				sleep(time.Minute)
+				assert.LessOrEqual(t, r.fake.Calls(ct.OpNew), forCallers+2*seconds*minIdle)
+				assert.GreaterOrEqual(t, r.fake.Live(), minIdle, "the refill resumes")
 			})
-			r.traffic(time.Second, 10*time.Second)
-			sleep(time.Minute)
-			assert.LessOrEqual(t, r.fake.Calls(ct.OpNew), 10*3*(1+minIdle))
-		})
+		}
 	}
 }
 

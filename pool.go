@@ -102,6 +102,9 @@ func (p *Pool[T]) AcquireWith(ctx context.Context, s Strategy) (Pooled[T], error
 
 // TryAcquire borrows a resource only if one is ready now. After a miss, the pool
 // creates or validates one for the next time, if it can.
+//
+// With Factory.Validate set, a resource stays ready only for ValidateAfter, so a
+// caller who tries less often than that should use [FailFast] instead.
 func (p *Pool[T]) TryAcquire() (Pooled[T], bool) {
 	if p.allLent.Load() {
 		return Pooled[T]{}, false

@@ -19,6 +19,7 @@ type waiter[T any] struct {
 	ctx        context.Context
 	ticket     uint64 // its number in the order of arrival
 	arrived    instant
+	foundFull  bool // Load.Exhausted as it arrived
 	usual      bool // its limit is Pool.usualWait, which the housekeeper enforces
 	parked     bool // it has let go of the lock, and needs waking
 	nextToWake *waiter[T]

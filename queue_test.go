@@ -214,3 +214,15 @@ func TestAReleaseServesACallerWhoseValidationHangs(t *testing.T) {
 		assert.True(t, c.served())
 	})
 }
+
+func TestAStaleReleaseIsValidatedForACallerWhoseValidationHangs(t *testing.T) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+		r.fill(2)
+		l := r.take()
+		sleep(2 * time.Second)
+		r.gateNext(ct.OpValidate)
+		c := r.queue()
+		l.Release()
+		assert.True(t, c.served())
+	})
+}

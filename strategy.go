@@ -80,10 +80,13 @@ func Shed(s Strategy) Strategy { return shed{orDefault(s)} }
 type shed struct{ next Strategy }
 
 func (s shed) MaxWait(ctx context.Context, load Load) time.Duration {
+	// A caller who waits only for a check is let through. Hold times are learned
+	// from loans, so refusing those too could keep a bad estimate for ever.
+	queues := load.Exhausted || load.ExpectedWait > 0
 	// An overloaded queue grows until its last caller just fits, so without a
 	// margin every caller would finish at its deadline, and half of them late.
 	wait := add(load.ExpectedWait, load.ExpectedWait/5)
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < add(wait, load.ExpectedHold) {
+	if deadline, ok := ctx.Deadline(); ok && queues && time.Until(deadline) < add(wait, load.ExpectedHold) {
 		return 0
 	}
 	return s.next.MaxWait(ctx, load)

@@ -162,3 +162,10 @@ func TestAPanickingStrategyOrObserverCostsNothing(t *testing.T) {
 		r.hasCapacity(1)
 	})
 }
+
+func TestOneLongLoanDoesNotMakeShedRefuseAnIdlePool(t *testing.T) {
+	scenario(t, config{Strategy: cistern.Shed(nil)}, func(t *testing.T, r *rig) {
+		r.rush(1, time.Minute)
+		require.NoError(t, r.Do(within(t, time.Second), use), "it waits only for a validation")
+	}, always(ct.OpValidate, ct.Delay(ms)))
+}

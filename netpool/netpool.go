@@ -20,6 +20,7 @@
 //
 // The check is one system call. It takes a millisecond instead on Windows and AIX,
 // and for a wrapped connection that has neither a NetConn nor a SyscallConn method.
+// One that has no working read deadline cannot be checked, and is never reused.
 package netpool
 
 import (
@@ -63,7 +64,8 @@ func NewWithPing(dial func(context.Context) (net.Conn, error), ping func(context
 }
 
 // Get borrows a connection, which has no deadline set. Its errors are those of
-// [cistern.Pool.Acquire].
+// [cistern.Pool.Acquire]. A caller whose connection fails the check queues again,
+// for what is left of its time.
 //
 // The connection's Close hands it back; after that its methods return
 // [net.ErrClosed]. A Close during a Read or Write unblocks it and destroys the

@@ -243,11 +243,9 @@ func TestAPingFindsAPeerThatFellSilent(t *testing.T) {
 	}
 }
 
-func pipePool(t *testing.T, serve func(far net.Conn)) *netpool.Pool {
+func pipePool(t *testing.T, prepare func(near, far net.Conn) net.Conn) *netpool.Pool {
 	p, err := netpool.New(func(context.Context) (net.Conn, error) {
-		near, far := net.Pipe()
-		serve(far)
-		return near, nil
+		return prepare(net.Pipe()), nil
 	}, cistern.Config{MaxSize: 1})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, p.Close(context.Background())) })
@@ -255,7 +253,7 @@ func pipePool(t *testing.T, serve func(far net.Conn)) *netpool.Pool {
 }
 
 func TestAServerThatHangsUpIsDialledOnce(t *testing.T) {
-	p := pipePool(t, func(far net.Conn) { _ = far.Close() })
+	p := pipePool(t, func(near, far net.Conn) net.Conn { _ = far.Close(); return near })
 	c, err := p.Get(t.Context())
 	require.NoError(t, err)
 	_, err = c.Read(make([]byte, 1))
@@ -267,11 +265,12 @@ func TestAServerThatHangsUpIsDialledOnce(t *testing.T) {
 func TestATimeoutCoversEveryAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var peer net.Conn
-		p := pipePool(t, func(far net.Conn) {
+		p := pipePool(t, func(near, far net.Conn) net.Conn {
 			if peer != nil {
 				time.Sleep(time.Minute)
 			}
 			peer = far
+			return near
 		})
 		held, err := p.Get(t.Context())
 		require.NoError(t, err)
@@ -296,4 +295,36 @@ func TestBadInput(t *testing.T) {
 	_, err = p.Get(t.Context())
 	require.ErrorContains(t, err, "neither a connection nor an error")
 	require.NoError(t, p.Close(t.Context()))
+}
+
+// idleTimeout sets its own deadline for each read, and deaf ignores deadlines.
+type (
+	idleTimeout struct{ net.Conn }
+	deaf        struct{ net.Conn }
+)
+
+func (c idleTimeout) Read(b []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(time.Hour))
+	return c.Conn.Read(b)
+}
+
+func (deaf) SetReadDeadline(time.Time) error { return nil }
+
+func TestAWrapperThatOverridesDeadlinesCannotHangGet(t *testing.T) {
+	for wantDials, wrap := range map[int64]func(net.Conn) net.Conn{
+		1: func(c net.Conn) net.Conn { return idleTimeout{c} },
+		2: func(c net.Conn) net.Conn { return deaf{c} },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p := pipePool(t, func(near, _ net.Conn) net.Conn { return wrap(near) })
+			start := time.Now()
+			for range 2 {
+				c, err := p.Get(t.Context())
+				require.NoError(t, err)
+				require.NoError(t, c.Close())
+			}
+			assert.Less(t, time.Since(start), 100*time.Millisecond)
+			assert.Equal(t, wantDials, p.Underlying().Stats().Created)
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -16,6 +17,7 @@ type Socket struct {
 	conn    net.Conn
 	pending func() bool // whether a read of the kernel's socket would return; nil if unknown
 	layered bool        // something above the kernel, such as TLS, may hold or consume bytes
+	foreign bool        // a layer of unknown make, which may override or ignore deadlines
 	lent    bool        // it has had a borrower
 	scratch [1]byte
 }
@@ -34,22 +36,27 @@ func open(ctx context.Context, dial func(context.Context) (net.Conn, error)) (*S
 	if c == nil {
 		return nil, errors.New("netpool: dial returned neither a connection nor an error")
 	}
-	if secure, ok := c.(*tls.Conn); ok {
+	secure, isTLS := c.(*tls.Conn)
+	if isTLS {
 		if err := secure.HandshakeContext(ctx); err != nil { // or the first probe would begin it
 			return nil, errors.Join(err, c.Close())
 		}
 	}
 	_ = c.SetDeadline(time.Time{}) // a connection without deadlines has none to clear
 
-	s := &Socket{conn: c, layered: true}
-	switch c.(type) {
-	case *net.TCPConn, *net.UnixConn:
-		s.layered = false
-	}
+	s := &Socket{conn: c, layered: !isBare(c), foreign: !isBare(c) && (!isTLS || !isBare(secure.NetConn()))}
 	if raw := kernelSocket(c); raw != nil {
 		s.pending = peeker(raw)
 	}
 	return s, nil
+}
+
+func isBare(c net.Conn) bool {
+	switch c.(type) {
+	case *net.TCPConn, *net.UnixConn:
+		return true
+	}
+	return false
 }
 
 // kernelSocket unwraps c down to the operating system's socket, or returns nil.
@@ -99,10 +106,37 @@ func (s *Socket) readNothing(wait bool) error {
 	if err := s.conn.SetReadDeadline(deadline); err != nil {
 		return err
 	}
-	if n, err := s.conn.Read(s.scratch[:]); n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+	read := s.conn.Read
+	if s.foreign {
+		read = s.readOrInterrupt
+	}
+	if n, err := read(s.scratch[:]); n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 		return errNotQuiet
 	}
 	return s.conn.SetReadDeadline(time.Time{})
+}
+
+// readOrInterrupt ends a read that outlasts its deadline: by setting that again, for
+// a wrapper that put its own in its place, and failing that by closing.
+func (s *Socket) readOrInterrupt(b []byte) (int, error) {
+	var watchdog sync.WaitGroup
+	defer watchdog.Wait()
+	finished := make(chan struct{})
+	defer close(finished)
+	overran := func(d time.Duration) bool {
+		select {
+		case <-finished:
+			return false
+		case <-time.After(d):
+			return true
+		}
+	}
+	watchdog.Go(func() {
+		if overran(2*time.Millisecond) && (s.conn.SetReadDeadline(longAgo) != nil || overran(50*time.Millisecond)) {
+			_ = s.close()
+		}
+	})
+	return s.conn.Read(b)
 }
 
 func (s *Socket) validate(ctx context.Context, ping func(context.Context, net.Conn) error) error {

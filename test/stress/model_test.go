@@ -51,9 +51,10 @@ type model struct {
 
 	mu        sync.Mutex // the factory uses the rest
 	maxSize   int
-	era       int // calls of Invalidate
-	doubts    int // discards
-	failedAt  time.Time
+	era       int       // calls of Invalidate
+	doubts    int       // discards
+	failedAt  time.Time // of a create
+	unwellAt  time.Time // of a validation
 	overLimit bool
 	facts     map[*ct.Resource]*facts
 }
@@ -145,6 +146,9 @@ func (m *model) validate(ctx context.Context, r *ct.Resource) error {
 	defer m.locked(func() {
 		f := m.facts[r]
 		f.checked, f.doubts, f.dirty = time.Now(), m.doubts, err != nil
+		if f.dirty {
+			m.unwellAt = f.checked
+		}
 	})
 	err = m.fake.Validate(ctx, r)
 	return err
@@ -371,7 +375,8 @@ func (m *model) checkResources(t *rapid.T) {
 	require.False(t, idle > 0 && len(m.waiting) > 0, "a caller waits beside an idle resource")
 	room := len(m.open)+idle < m.maxSize && !m.closed
 	require.False(t, room && len(m.waiting) > 0 && time.Since(m.failedAt) > 250*ms, "a caller waits though there is room")
-	require.False(t, room && idle < m.config.MinIdle && time.Since(m.failedAt) > 5*time.Second, "MinIdle is not met")
+	refilling := time.Since(m.failedAt) > 5*time.Second && time.Since(m.unwellAt) > time.Second
+	require.False(t, room && refilling && idle < m.config.MinIdle, "MinIdle is not met")
 	if m.config.KeepAlive == cistern.Never && m.doubts == 0 { // or a check may have hidden it from the last sweep
 		require.LessOrEqual(t, overdue, m.config.MinIdle)
 	}
