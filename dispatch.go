@@ -1,10 +1,19 @@
 package cistern
 
+// lockSpins is about the length of one critical section. sync.Mutex does not spin
+// on a thread with a goroutine ready to run, which after a hand-over is always.
+const lockSpins = 1000
+
 // lock takes the lock and returns the time, which never runs backwards under it.
 // The clock is read first, as that takes as long as most of what the lock guards.
 func (p *Pool[T]) lock() instant {
 	now := p.now()
-	p.mu.Lock()
+	for tries := 0; !p.mu.TryLock(); tries++ {
+		if tries == lockSpins {
+			p.mu.Lock()
+			break
+		}
+	}
 	p.latest = max(p.latest, now)
 	return p.latest
 }
