@@ -188,3 +188,15 @@ func TestAnOldErrorIsNotBlamedForANewHang(t *testing.T) {
 		require.NotErrorIs(t, err, errBoom)
 	})
 }
+
+func TestEachRefusalNamesTheHolderOfItsMoment(t *testing.T) {
+	scenario(t, config{MaxSize: 1, Strategy: cistern.FailFast()}, func(t *testing.T, r *rig) {
+		l, first := r.take(), here()
+		require.ErrorContains(t, r.queue().wait().err, first)
+		l.Release()
+		_, second := r.take(), here()
+		require.ErrorContains(t, r.queue().wait().err, second)
+		sleep(time.Second)
+		require.ErrorContains(t, r.queue().wait().err, "held 1s")
+	})
+}

@@ -204,3 +204,16 @@ func TestACheckThatPassesTooLateIsAFailure(t *testing.T) {
 		assert.Equal(t, 2, r.cycle().ID)
 	}, withReset)
 }
+
+func TestFailuresWithinARoundStartNoOther(t *testing.T) {
+	const size = 100
+	scenario(t, config{MaxSize: size}, func(t *testing.T, r *rig) {
+		r.fill(size)
+		for i := range time.Duration(size / 2) {
+			r.fake.Next(ct.OpValidate, ct.Delay((i+1)*ms).Then(ct.Fail(errBoom)))
+		}
+		r.take().Discard()
+		sleep(time.Second)
+		assert.Equal(t, size-1, r.fake.Calls(ct.OpValidate))
+	})
+}

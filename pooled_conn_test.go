@@ -107,7 +107,7 @@ func TestDetachFreesThePlaceAndKeepsTheResource(t *testing.T) {
 func TestBorrowTimesAreExactHoweverBusy(t *testing.T) {
 	eachPath(t, func(t *testing.T, r *rig) {
 		created := time.Now()
-		r.traffic(time.Microsecond, ms)
+		r.traffic(time.Microsecond, 1030*time.Microsecond)
 		borrowed, l := time.Now(), r.take()
 		sleep(time.Second)
 		assert.Zero(t, l.BorrowedAt().Sub(borrowed))

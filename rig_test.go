@@ -143,11 +143,13 @@ func (r *rig) fill(n int) {
 // It returns the other.
 func (r *rig) staleAndFresh() *ct.Resource {
 	stale := r.take()
-	sleep(2 * time.Second)
+	sleep(600 * ms)
 	fresh := r.take()
-	defer fresh.Release()
-	defer stale.Release()
-	return fresh.Value()
+	v := fresh.Value()
+	stale.Release()
+	fresh.Release()
+	sleep(600 * ms)
+	return v
 }
 
 // traffic borrows one resource at each interval, for the given time.
