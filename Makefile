@@ -34,7 +34,7 @@ bench:
 	bench/run cycle 30 -bench Cycle -benchtime 100ms
 	cd bench && go run ./report -chart ../docs/benchmark.svg results/cycle.txt
 
-# Everything else in docs/performance.md; about half an hour.
+# Everything else in docs/performance.md; about twenty minutes.
 bench-all:
 	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep|Watching' -benchtime 200ms
 	bench/run once 6 -bench 'Load|Sweep|Memory' -benchtime 1x

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"image/color"
 	"os"
 	"slices"
@@ -21,7 +22,8 @@ var panels = [][]struct{ row, title string }{
 	{{"64-goroutines", "64 goroutines"}, {"64-exhausted", "64 goroutines, pool exhausted"}},
 }
 
-// drawChart draws one panel of bars for each of the headline shapes.
+// drawChart draws one panel of bars for each of the headline shapes: the time of
+// an acquire and release, as a multiple of cistern's.
 func drawChart(t *table, path string) error {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	plotter.DefaultFont = plot.DefaultFont
@@ -32,7 +34,7 @@ func drawChart(t *table, path string) error {
 			if err != nil {
 				return err
 			}
-			p.Title.Text = panel.title + ": ns per acquire and release"
+			p.Title.Text = panel.title + " (1× is " + number(t.median(panel.row, "cistern")) + " ns)"
 			plots[i] = append(plots[i], p)
 		}
 	}
@@ -61,8 +63,8 @@ func bars(t *table, row string) (*plot.Plot, error) {
 	var names []string
 	var values plotter.XYLabels
 	for _, pool := range slices.Backward(t.pools) {
-		ns, y := t.median(row, pool), float64(len(names))
-		bar, err := plotter.NewBarChart(plotter.Values{ns}, 13)
+		times, y := t.ratio(row, pool), float64(len(names))
+		bar, err := plotter.NewBarChart(plotter.Values{times}, 13)
 		if err != nil {
 			return nil, err
 		}
@@ -72,7 +74,7 @@ func bars(t *table, row string) (*plot.Plot, error) {
 		}
 		p.Add(bar)
 		names = append(names, strings.NewReplacer("-sql", "/sql", "channel", "bare channel", "vitess", "Vitess").Replace(pool))
-		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: ns, Y: y}), append(values.Labels, number(ns))
+		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: times, Y: y}), append(values.Labels, fmt.Sprintf("%.1f×", times))
 	}
 	labels, err := plotter.NewLabels(values)
 	if err != nil {

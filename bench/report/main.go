@@ -42,23 +42,28 @@ func median(values []float64) float64 {
 	return benchmath.AssumeNothing.Summary(sample, 0.95).Center
 }
 
-// lead is how many times better cistern is than the best other pool. It is the
-// median over the rounds, not a ratio of medians: a virtual machine's speed jumps
-// between rounds, and two medians can fall on opposite sides of a jump.
+// ratio is how many times better cistern is than the pool. It is the median over
+// the rounds, not a ratio of medians: a virtual machine's speed jumps between
+// rounds, and two medians can fall on opposite sides of a jump.
+func (t *table) ratio(row, pool string) float64 {
+	ours, theirs := t.samples[[2]string{row, "cistern"}], t.samples[[2]string{row, pool}]
+	if strings.HasSuffix(row, "/s)") { // a rate, so more is better
+		ours, theirs = theirs, ours
+	}
+	var ratios []float64
+	for round := range min(len(ours), len(theirs)) {
+		ratios = append(ratios, theirs[round]/ours[round])
+	}
+	return median(ratios)
+}
+
+// lead is the ratio to the best other pool. A bare channel is a yardstick, not a pool.
 func (t *table) lead(row string) float64 {
-	ours, least := t.samples[[2]string{row, "cistern"}], math.Inf(1)
+	least := math.Inf(1)
 	for _, pool := range t.pools {
-		theirs := t.samples[[2]string{row, pool}]
-		if pool == "cistern" || pool == "channel" || len(theirs) != len(ours) { // a bare channel is a yardstick, not a pool
-			continue
+		if ratio := t.ratio(row, pool); pool != "cistern" && pool != "channel" && ratio < least {
+			least = ratio
 		}
-		ratios := make([]float64, len(ours))
-		for round := range ours {
-			if ratios[round] = theirs[round] / ours[round]; strings.HasSuffix(row, "/s)") {
-				ratios[round] = 1 / ratios[round]
-			}
-		}
-		least = min(least, median(ratios))
 	}
 	return least
 }
