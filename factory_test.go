@@ -15,6 +15,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 func TestACreateOutlivesItsCallers(t *testing.T) {
@@ -164,7 +165,7 @@ func TestAnOutageIsReportedNotHammered(t *testing.T) {
 				tries <- time.Since(start)
 				return ct.Delay(failsAfter).Then(ct.Fail(errBoom))(ctx)
 			})
-			together(20, func(int) {
+			together.Run(20, func(int) {
 				for {
 					var err error
 					took := timed(func() { err = r.Do(t.Context(), use) })
@@ -250,7 +251,7 @@ func TestTheRefillStartsSlowly(t *testing.T) {
 // rush has n callers arrive at once, and returns the longest wait.
 func (r *rig) rush(n int, hold time.Duration) time.Duration {
 	waits := make([]time.Duration, n)
-	together(n, func(i int) {
+	together.Run(n, func(i int) {
 		waits[i] = timed(func() {
 			assert.NoError(r.t, r.Do(r.t.Context(), func(*ct.Resource) error { time.Sleep(hold); return nil }))
 		}) - hold
@@ -300,7 +301,7 @@ func TestAPanicOrGoexitInTheFactoryCostsNoCapacity(t *testing.T) {
 				}
 				scenario(t, config{MaxSize: 1, ValidateAfter: cistern.Always}, func(t *testing.T, r *rig) {
 					first := r.queue().wait()
-					together(1, func(int) { first.Release() })
+					together.Run(1, func(int) { first.Release() })
 					second := r.take()
 					if function != "New" && function != "Destroy" {
 						assert.Equal(t, 2, second.Value().ID)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 func TestNewDoesNoWorkUntilAsked(t *testing.T) {
@@ -306,7 +307,7 @@ func TestADestroyAfterCloseIsStillTimeLimited(t *testing.T) {
 func TestCloseTwiceAtOnceUnderTraffic(t *testing.T) {
 	for range 50 {
 		scenario(t, config{MaxSize: 4}, func(t *testing.T, r *rig) {
-			together(12, func(i int) {
+			together.Run(12, func(i int) {
 				for n := 0; i >= 2 || n < 100; n++ {
 					if err := r.Do(t.Context(), use); err != nil {
 						assert.ErrorIs(t, err, cistern.ErrClosed)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 // eachPath runs test with the loans going through the lock-free path, through the
@@ -52,7 +53,7 @@ func TestRacingEndsOfOneLoanEndItOnce(t *testing.T) {
 	eachPath(t, func(t *testing.T, r *rig) {
 		for round := range 500 {
 			l := r.take()
-			together(3, func(i int) {
+			together.Run(3, func(i int) {
 				if i == 0 && round%2 == 0 {
 					l.Discard()
 				} else {
@@ -171,7 +172,7 @@ func TestAPanicOrGoexitInDoDestroysTheResource(t *testing.T) {
 		assert.PanicsWithValue(t, "mine", func() {
 			_ = r.Do(t.Context(), func(*ct.Resource) error { panic("mine") })
 		})
-		together(1, func(int) {
+		together.Run(1, func(int) {
 			_ = r.Do(t.Context(), func(*ct.Resource) error { runtime.Goexit(); return nil })
 		})
 		assert.Equal(t, 3, r.cycle().ID)

@@ -250,15 +250,6 @@ func here() string {
 	return fmt.Sprintf("%s:%d", file[strings.LastIndex(file, "/")+1:], line)
 }
 
-// together runs n copies of fn at once, and waits for them.
-func together(n int, fn func(i int)) {
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { fn(i) })
-	}
-	wg.Wait()
-}
-
 type strategyFunc func(context.Context, cistern.Load) time.Duration
 
 func (f strategyFunc) MaxWait(ctx context.Context, load cistern.Load) time.Duration {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 func TestStrategiesOnAnExhaustedPool(t *testing.T) {
@@ -68,7 +69,7 @@ func TestFailFastNeverSeesASweepAsExhaustion(t *testing.T) {
 func TestMaxWaitersHoldsUnderARush(t *testing.T) {
 	scenario(t, config{MaxSize: 1, Strategy: cistern.MaxWaiters(5, cistern.Timeout(time.Second))}, func(t *testing.T, r *rig) {
 		r.take()
-		together(200, func(int) {
+		together.Run(200, func(int) {
 			_, err := r.Acquire(t.Context())
 			assert.Error(t, err)
 		})
@@ -122,7 +123,7 @@ func TestShedSpendsAnOverloadedPoolOnTimelyWork(t *testing.T) {
 	scenario(t, config{MaxSize: 4, Strategy: cistern.Shed(cistern.Block())}, func(t *testing.T, r *rig) {
 		const hold, arrivals = 5 * ms, 3200 // two seconds at twice the capacity
 		var inTime atomic.Int32
-		together(arrivals, func(i int) {
+		together.Run(arrivals, func(i int) {
 			time.Sleep(time.Duration(i) * hold / 8)
 			ctx := within(t, 50*ms)
 			_ = r.Do(ctx, func(*ct.Resource) error {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/cistern/cistern/internal/together"
 )
 
 // versus runs one case for each pool, back to back, under names that benchstat
@@ -23,19 +25,11 @@ func measure(b *testing.B, name, pool string, run func(*testing.B)) {
 	})
 }
 
-func together(n int, fn func(i int)) {
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { fn(i) })
-	}
-	wg.Wait()
-}
-
 // fill borrows n resources at once, and leaves them idle.
 func fill(tb testing.TB, use use, n int) {
 	var held sync.WaitGroup
 	held.Add(n)
-	together(n, func(int) {
+	together.Run(n, func(int) {
 		if err := use(tb.Context(), func(*conn) { held.Done(); held.Wait() }); err != nil {
 			tb.Error(err)
 			held.Done()
@@ -50,7 +44,7 @@ func spread(b *testing.B, goroutines int, op func(context.Context) error) {
 	var left atomic.Int64
 	left.Store(int64(b.N))
 	b.ResetTimer()
-	together(goroutines, func(int) {
+	together.Run(goroutines, func(int) {
 		ctx, cancel := context.WithCancel(b.Context())
 		defer cancel()
 		for {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 // A scenario plays a bad day against a pool and returns its figures by unit.
@@ -123,7 +124,7 @@ func (s *stage) hold(d time.Duration) (acquire, release time.Duration) {
 // rush has n callers arrive at once, and returns their waits in rising order.
 func (s *stage) rush(n int, hold time.Duration) []time.Duration {
 	waits := make([]time.Duration, n)
-	together(n, func(i int) { waits[i], _ = s.hold(hold) })
+	together.Run(n, func(i int) { waits[i], _ = s.hold(hold) })
 	slices.Sort(waits)
 	return waits
 }
@@ -147,7 +148,7 @@ func rollover(s *stage) map[string]float64 {
 	s.open(setup{size: s.size(20), lifetime: s.ms(1000)}, s.size(4), s.ms(50))
 	var stalls atomic.Int64
 	start := time.Now()
-	together(s.size(4), func(int) {
+	together.Run(s.size(4), func(int) {
 		for time.Since(start) < s.ms(3500) {
 			if acquire, release := s.hold(s.ms(1)); max(acquire, release) > s.ms(10) {
 				stalls.Add(1)
@@ -183,7 +184,7 @@ func outage(s *stage) map[string]float64 {
 		}
 		return nil
 	})
-	together(s.size(20), func(int) {
+	together.Run(s.size(20), func(int) {
 		for s.use(s.Context(), nil) != nil {
 			time.Sleep(s.ms(1))
 		}

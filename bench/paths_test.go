@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/together"
 )
 
 var (
@@ -283,7 +284,7 @@ func (p borrower[L]) holdMany(b *testing.B, n int) {
 
 func (p borrower[L]) releaseElsewhere(b *testing.B) {
 	loans := make(chan L, 100)
-	together(2, func(i int) {
+	together.Run(2, func(i int) {
 		if i == 0 {
 			for l := range loans {
 				p.release(l)

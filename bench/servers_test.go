@@ -22,6 +22,7 @@ import (
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/examples/backends/pgfactory"
 	"github.com/cistern/cistern/internal/servers"
+	"github.com/cistern/cistern/internal/together"
 	"github.com/cistern/cistern/netpool"
 )
 
@@ -34,7 +35,7 @@ func throughput(b *testing.B, name string, size int, pool string, open func(*tes
 	b.Run(fmt.Sprintf("case=%s-%d/pool=%s", name, size, pool), func(b *testing.B) {
 		const warmUp, measured = 700 * time.Millisecond, time.Second
 		query, latencies, start := open(b), make([][]time.Duration, 100), time.Now()
-		together(len(latencies), func(i int) {
+		together.Run(len(latencies), func(i int) {
 			ctx, cancel := context.WithCancel(b.Context())
 			defer cancel()
 			for began := time.Since(start); began < warmUp+measured && assert.NoError(b, query(ctx)); {
