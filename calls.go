@@ -75,13 +75,20 @@ func (p *Pool[T]) awaitedChecks() int {
 	return p.lanes[validating].awaited.Len() + p.lanes[resetting].awaited.Len()
 }
 
+func (p *Pool[T]) checksInTime() int {
+	return p.lanes[validating].inTime() + p.lanes[resetting].inTime()
+}
+
 func (p *Pool[T]) awaitedCalls() int { return p.awaitedChecks() + p.lanes[creating].awaited.Len() }
 
 // callRunningSince reports whether a call that is running now was running then.
 func (p *Pool[T]) callRunningSince(then instant) bool {
 	for kind := range callKinds {
+		if p.lanes[kind].stuck > 0 {
+			return true
+		}
 		for _, calls := range p.lanes[kind].lists() {
-			if first := calls.Front(); p.lanes[kind].stuck > 0 || (first != nil && first.Value.started <= then) {
+			if first := calls.Front(); first != nil && first.Value.started <= then {
 				return true
 			}
 		}
@@ -109,8 +116,11 @@ func (p *Pool[T]) start(kind callKind, e *entry[T], sponsor *waiter[T], now inst
 	return c
 }
 
-// createPatience is the least time for which a create is counted on.
-const createPatience = time.Second + time.Millisecond
+// The least times for which a call is counted on. A short CheckTimeout lowers the second.
+const (
+	createPatience = time.Second + time.Millisecond
+	checkPatience  = 10 * time.Millisecond
+)
 
 // giveUpOnLaggards stops counting on the slow calls that were started for somebody
 // else than today's waiters, so that one hanging call does not hold them all up.
@@ -132,7 +142,7 @@ func (p *Pool[T]) giveUpOnLaggards(now instant) {
 func (p *Pool[T]) patience(kind callKind) time.Duration {
 	switch {
 	case kind != creating: // a check is worth waiting for until a create would have been quicker
-		return max(p.typicalCreate.get(), min(p.config.CheckTimeout/100, sweepFloor))
+		return max(p.typicalCreate.get(), min(p.config.CheckTimeout/100, checkPatience))
 	case p.throttle.backingOff():
 		return callerBackoff
 	}

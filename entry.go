@@ -68,6 +68,9 @@ const (
 // loanIn returns the part of a state that stays the same while a loan is open.
 func loanIn(state uint64) uint64 { return state &^ (fast | ending | reclaimed) }
 
+// isOpen reports whether state is that of the given loan, before its holder ends it.
+func isOpen(state, loan uint64) bool { return state&^(fast|reclaimed) == loan }
+
 // idleAfter returns the state of an entry once the given loan has ended.
 func idleAfter(loan uint64) uint64 { return loan &^ (oneLoan - 1) }
 
@@ -96,7 +99,7 @@ func (p *Pool[T]) claim() Pooled[T] {
 func (e *entry[T]) beginEnding(loan uint64) (state uint64, ok bool) {
 	for {
 		state = e.state.Load()
-		if state&^(fast|reclaimed) != loan {
+		if !isOpen(state, loan) {
 			return state, false
 		}
 		if e.state.CompareAndSwap(state, state|ending) {

@@ -139,7 +139,7 @@ func (p *Pool[T]) failIfHopeless(now instant) {
 	if !p.throttle.backingOff() || p.queue.Len() == 0 || p.maxSize == 0 {
 		return
 	}
-	if p.loans.Len()+p.idle.frozen()+p.lanes[validating].inTime()+p.lanes[resetting].inTime() == 0 {
+	if p.loans.Len()+p.idle.frozen()+p.checksInTime() == 0 {
 		p.failAll(createFailed, now)
 		p.wanted = true
 	}
@@ -164,7 +164,7 @@ func (p *Pool[T]) refill(now instant) {
 	}
 	// Fast entries are lent unseen, so MinIdle has to be met without them.
 	short := func() bool {
-		coming := creates.running() + p.lanes[validating].inTime() + p.lanes[resetting].inTime()
+		coming := creates.running() + p.checksInTime()
 		return p.total < p.maxSize && max(0, p.idle.frozen()+coming-p.queue.Len()) < p.minIdle()
 	}
 	if short() {

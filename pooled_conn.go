@@ -22,7 +22,7 @@ type Pooled[T any] struct {
 
 // Value returns the resource. It panics if the holder has ended the loan.
 func (r Pooled[T]) Value() T {
-	if r.entry == nil || r.entry.state.Load()&^(fast|reclaimed) != r.loan {
+	if r.entry == nil || !isOpen(r.entry.state.Load(), r.loan) {
 		panic("cistern: Value" + notOpen)
 	}
 	return r.entry.value
@@ -209,11 +209,14 @@ func (r Pooled[T]) handBack(v verdict) {
 	}
 }
 
+// longHold divides short loans from long ones. Package sizing relies on the value.
+const longHold = time.Millisecond
+
 // recordHold takes in the length of a loan that has ended. Traced loans are a fair
 // sample of the short ones, and a long one is too telling to drop.
 func (r Pooled[T]) recordHold(held time.Duration) {
 	p := r.entry.pool
-	if r.traced || held > time.Millisecond {
+	if r.traced || held > longHold {
 		p.typicalHold.observe(held)
 		p.stats.holdTime.record(held)
 	}

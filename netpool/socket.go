@@ -74,23 +74,20 @@ func kernelSocket(c net.Conn) syscall.RawConn {
 
 // probe returns nil if the connection is open and has nothing to read.
 func (s *Socket) probe() error {
-	if s.pending == nil {
+	switch {
+	case s.pending == nil:
 		return s.readNothing(true)
+	case !s.layered && s.pending():
+		return errNotQuiet
+	case !s.layered:
+		return nil
 	}
 	// Bytes under TLS may be mere session tickets, and only reading them tells. That
 	// read can run out of time before it starts, so the peek has the last word.
 	for range 5 {
 		pending := s.pending()
-		if s.layered {
-			if err := s.readNothing(pending); err != nil {
-				return err
-			}
-		}
-		if !pending {
-			return nil
-		}
-		if !s.layered {
-			break
+		if err := s.readNothing(pending); err != nil || !pending {
+			return err
 		}
 	}
 	return errNotQuiet

@@ -16,6 +16,9 @@ type period struct {
 	holds           []holdGroup // of the loans that ended, in rising order
 }
 
+// longHold is where the pool's record of hold times stops being a fair sample.
+const longHold = time.Millisecond
+
 // A holdGroup is a number of loans of about the same length.
 type holdGroup struct{ seconds, loans float64 }
 
@@ -27,7 +30,7 @@ func newPeriod(before, after *cistern.Stats, elapsed time.Duration, loans []cist
 	// Loans go unrecorded only on a resource that is lent over 10,000 times a second,
 	// so they were short. Scaling up the whole sample would multiply the slow ones.
 	recorded := after.HoldTime.Sub(before.HoldTime)
-	short, missing := recorded.CountAtMost(time.Millisecond), max(0, p.ended-recorded.Count())
+	short, missing := recorded.CountAtMost(longHold), max(0, p.ended-recorded.Count())
 	var sumOfBounds float64
 	for bound, n := range recorded.Buckets() {
 		sumOfBounds += bound.Seconds() * float64(n)
@@ -37,7 +40,7 @@ func newPeriod(before, after *cistern.Stats, elapsed time.Duration, loans []cist
 		if bound > 0 {
 			group.seconds = bound.Seconds() * recorded.Seconds() / sumOfBounds // keeps the exact sum
 		}
-		if bound <= time.Millisecond {
+		if bound <= longHold {
 			group.loans *= 1 + float64(missing)/float64(short)
 		}
 		p.holds = append(p.holds, group)
