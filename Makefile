@@ -37,6 +37,6 @@ bench:
 # Everything else in docs/performance.md; about twenty minutes.
 bench-all:
 	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep|Watching' -benchtime 200ms
-	bench/run once 6 -bench 'Load|Sweep|Memory' -benchtime 1x
+	bench/run once 6 -bench 'Load|Sweep|Shrink|Memory' -benchtime 1x
 	bench/run servers 10 -bench 'Postgres|Redis' -benchtime 1x
 	cd bench && go run ./report results/paths.txt results/once.txt results/servers.txt

@@ -1,7 +1,9 @@
 package cistern_test
 
 import (
+	"bytes"
 	"context"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -227,4 +229,20 @@ func TestALoanThatIsEndingIsNotReclaimed(t *testing.T) {
 	}, func(_ *rig, f *factory) {
 		f.Reusable = func(*ct.Resource, error) bool { time.Sleep(time.Minute); return true }
 	})
+}
+
+func TestAnIdlePoolWithNothingDueRunsNothing(t *testing.T) {
+	housekeepers := func() int {
+		stacks := make([]byte, 1<<20)
+		return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte(").housekeep("))
+	}
+	scenario(t, config{MinIdle: 2, IdleTimeout: ms, LeakThreshold: ms, MaxLifetime: cistern.Never}, func(t *testing.T, r *rig) {
+		for range 2 {
+			r.fill(5)
+			assert.Equal(t, 1, housekeepers())
+			sleep(time.Minute)
+			assert.Zero(t, housekeepers())
+			assert.Equal(t, 2, r.fake.Live())
+		}
+	}, noValidate)
 }

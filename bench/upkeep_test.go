@@ -124,3 +124,17 @@ func liveBytes() int64 {
 	runtime.ReadMemStats(&m)
 	return int64(m.HeapAlloc + m.StackInuse)
 }
+
+// BenchmarkShrink is one Resize that takes a full pool down to a single resource,
+// while another goroutine borrows. It is meant for -benchtime 1x.
+func BenchmarkShrink(b *testing.B) {
+	for _, size := range []int{1000, 100_000} {
+		b.Run(fmt.Sprintf("case=shrink-%d/pool=cistern", size), func(b *testing.B) {
+			p := setup{size: size}.cistern(b)
+			busyLoop(b, cisternBorrower(p), size, func(int) {})
+			start := time.Now()
+			_ = p.Resize(1)
+			b.ReportMetric(float64(time.Since(start)), "ns/op")
+		})
+	}
+}
