@@ -19,7 +19,7 @@ func (p *Pool[T]) lock() instant {
 }
 
 // unlock acts on whatever has changed and releases the lock. As every change
-// ends here, no wake-up can be missed.
+// that can call for work ends in dispatch, no wake-up can be missed.
 func (p *Pool[T]) unlock(now instant) {
 	p.dispatch(now)
 	p.unlockAndAct()

@@ -38,8 +38,9 @@ type Advice struct {
 	Load      float64       // Rate × Hold, in Erlangs
 	WaitShare float64       // of the callers, those who found the pool exhausted
 
-	// Size is the recommended MaxSize, at which 1% of callers would wait. Where the
-	// trouble is not the size, or the data are too few, it is the present MaxSize.
+	// Size is the recommended MaxSize, at which 1% of callers would wait; half as
+	// much again as the present one if bursts turn callers away. Where the trouble
+	// is not the size, or the data are too few, it is the present MaxSize.
 	Size int
 }
 
