@@ -42,11 +42,20 @@ type timeout time.Duration
 
 func (t timeout) MaxWait(context.Context, Load) time.Duration { return time.Duration(t) }
 
+func (t timeout) String() string {
+	if time.Duration(t) == Never {
+		return "block()"
+	}
+	return fmt.Sprintf("timeout(%v)", time.Duration(t))
+}
+
 // FailFast refuses a caller when the pool is exhausted. While there is room, it
 // waits up to 5 seconds for a resource to be created or checked.
 func FailFast() Strategy { return failFast{} }
 
 type failFast struct{}
+
+func (failFast) String() string { return "failfast()" }
 
 func (failFast) MaxWait(_ context.Context, load Load) time.Duration {
 	if load.Exhausted {
@@ -64,6 +73,10 @@ type maxWaiters struct {
 	next Strategy
 }
 
+func (m maxWaiters) String() string {
+	return fmt.Sprintf("maxwaiters(%d, %s)", m.n, strategyText(m.next))
+}
+
 func (m maxWaiters) MaxWait(ctx context.Context, load Load) time.Duration {
 	if load.Waiting >= m.n {
 		return 0
@@ -78,6 +91,8 @@ func (m maxWaiters) MaxWait(ctx context.Context, load Load) time.Duration {
 func Shed(s Strategy) Strategy { return shed{orDefault(s)} }
 
 type shed struct{ next Strategy }
+
+func (s shed) String() string { return "shed(" + strategyText(s.next) + ")" }
 
 func (s shed) MaxWait(ctx context.Context, load Load) time.Duration {
 	// A caller who waits only for a check is let through. Hold times are learned
