@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cistern/cistern/internal/together"
 )
@@ -72,8 +73,15 @@ func cycles(goroutines int, work func(*conn)) func(*testing.B, use) {
 
 func yield(*conn) { runtime.Gosched() }
 
-// BenchmarkCycle is one acquire and release on a pool of 10, with default settings.
+// BenchmarkCycle is one acquire and release with default settings: at the pace of
+// a busy service, and then in tight loops on a pool of 10.
 func BenchmarkCycle(b *testing.B) {
+	for _, c := range contenders {
+		measure(b, "paced", c.name, func(b *testing.B) {
+			b.ReportMetric(steadyPace(b, c, 20*time.Microsecond).cost(b.Loop), "ns/op")
+		})
+	}
+
 	s := setup{size: 10}
 	versus(b, "1-goroutine", contenders, s, cycles(1, nil))
 	versus(b, "2-goroutines", contenders, s, cycles(2, nil))

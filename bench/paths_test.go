@@ -9,11 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/puddle/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern"
-	"github.com/cistern/cistern/internal/together"
 )
 
 var (
@@ -125,7 +123,7 @@ func BenchmarkFailures(b *testing.B) {
 			refusals(b, useOf(p), waiters, func() int { return p.Stats().Waiting })
 		})
 		measure(b, name, "vitess", func(b *testing.B) {
-			p := setup{size: 1}.vitess(uint(waiters))
+			p := setup{size: 1, maxWaiters: waiters}.vitess()
 			b.Cleanup(p.Close)
 			refusals(b, setup{}.useOfVitess(p), waiters, func() int { return int(p.Metrics.WaitCount()) })
 		})
@@ -178,136 +176,6 @@ func BenchmarkFeatures(b *testing.B) {
 	versus(b, "reset", contenders[3:4], checked, cycles(1, nil))
 }
 
-// BenchmarkRecorded is a loan that records its stack and hold time, with default
-// settings. A thousand resources take turns, so that each is lent under 10,000
-// times a second. The cost depends on the borrower's stack, up to 8 frames.
-func BenchmarkRecorded(b *testing.B) {
-	const size = 1000
-	recorded := func(name string, run func(*testing.B, *cistern.Pool[*conn])) {
-		measure(b, name, "cistern", func(b *testing.B) {
-			p := setup{size: size}.cistern(b)
-			cisternBorrower(p).warm(b, size)
-			b.ResetTimer()
-			run(b, p)
-			b.StopTimer()
-			s := p.Stats()
-			require.Equal(b, s.Acquired, s.HoldTime.Count(), "some loans were not recorded")
-		})
-	}
-	recorded("3-frames", func(b *testing.B, p *cistern.Pool[*conn]) {
-		ctx, loans := b.Context(), make([]cistern.Pooled[*conn], size)
-		var wg sync.WaitGroup
-		wg.Go(func() {
-			for left := b.N; left > 0; left -= size {
-				for i := range min(left, size) {
-					loans[i], _ = p.Acquire(ctx)
-				}
-				for _, l := range loans {
-					l.Release()
-				}
-			}
-		})
-		wg.Wait()
-	})
-	recorded("8-frames", func(b *testing.B, p *cistern.Pool[*conn]) { cisternBorrower(p).holdMany(b, size) })
-}
-
-// A borrower is a pool whose loans can be kept and ended elsewhere.
-type borrower[L any] struct {
-	acquire          func(context.Context) (L, error)
-	release, discard func(L)
-}
-
-func cisternBorrower[T any](p *cistern.Pool[T]) borrower[cistern.Pooled[T]] {
-	return borrower[cistern.Pooled[T]]{p.Acquire, cistern.Pooled[T].Release, cistern.Pooled[T].Discard}
-}
-
-func puddleBorrower[T any](p *puddle.Pool[T]) borrower[*puddle.Resource[T]] {
-	return borrower[*puddle.Resource[T]]{p.Acquire, (*puddle.Resource[T]).Release, (*puddle.Resource[T]).Destroy}
-}
-
-func vitessBorrower(p *vitessPool) borrower[vitessLoan] {
-	return borrower[vitessLoan]{
-		func(ctx context.Context) (vitessLoan, error) { return p.Get(ctx, nil) },
-		vitessLoan.Recycle,
-		func(l vitessLoan) { l.Close(); l.Recycle() },
-	}
-}
-
-// A lender is a borrower of any kind of loan.
-type lender interface {
-	warm(b *testing.B, n int)
-	holdMany(b *testing.B, n int)
-	releaseElsewhere(b *testing.B)
-	discardAll(b *testing.B, n int)
-}
-
-func versusLenders(b *testing.B, name string, size int, run func(*testing.B, lender)) {
-	s := setup{size: size}
-	measure(b, name, "cistern", func(b *testing.B) { run(b, cisternBorrower(s.cistern(b))) })
-	measure(b, name, "puddle", func(b *testing.B) { run(b, puddleBorrower(newPuddle(b, size, s.connect))) })
-	measure(b, name, "vitess", func(b *testing.B) {
-		p := s.vitess(0)
-		b.Cleanup(p.Close)
-		run(b, vitessBorrower(p))
-	})
-}
-
-func (p borrower[L]) must(b *testing.B) L {
-	l, err := p.acquire(b.Context())
-	if err != nil {
-		b.Fatal(err)
-	}
-	return l
-}
-
-// lap borrows len(loans) resources and then releases them.
-func (p borrower[L]) lap(b *testing.B, loans []L) {
-	for i := range loans {
-		loans[i] = p.must(b)
-	}
-	for _, l := range loans {
-		p.release(l)
-	}
-}
-
-func (p borrower[L]) warm(b *testing.B, n int) { p.lap(b, make([]L, n)) }
-
-func (p borrower[L]) holdMany(b *testing.B, n int) {
-	loans := make([]L, n)
-	p.lap(b, loans)
-	b.ResetTimer()
-	for left := b.N; left > 0; left -= n {
-		p.lap(b, loans[:min(left, n)])
-	}
-}
-
-func (p borrower[L]) releaseElsewhere(b *testing.B) {
-	loans := make(chan L, 100)
-	together.Run(2, func(i int) {
-		if i == 0 {
-			for l := range loans {
-				p.release(l)
-			}
-			return
-		}
-		defer close(loans)
-		for range b.N {
-			loans <- p.must(b)
-		}
-	})
-}
-
-func (p borrower[L]) discardAll(b *testing.B, n int) {
-	loans := make([]L, n)
-	for left := b.N; left > 0; left -= n {
-		p.lap(b, loans[:min(left, n)])
-		for range min(left, n) {
-			p.discard(p.must(b))
-		}
-	}
-}
-
 // BenchmarkShapes is one acquire and release in other patterns of use.
 func BenchmarkShapes(b *testing.B) {
 	for _, size := range []int{1, 1000, 100_000} {
@@ -320,6 +188,10 @@ func BenchmarkShapes(b *testing.B) {
 		versusLenders(b, fmt.Sprint("holding-", n), n, func(b *testing.B, p lender) { p.holdMany(b, n) })
 	}
 	versusLenders(b, "release-elsewhere", 200, func(b *testing.B, p lender) { p.releaseElsewhere(b) })
+	versus(b, "200-yielding-in-500", fastest, setup{size: 500}, func(b *testing.B, use use) {
+		fill(b, use, 200)
+		cycles(200, yield)(b, use)
+	})
 	versus(b, "pool-of-1-for-64", fastest, setup{size: 1}, cycles(64, nil))
 	versus(b, "10000-waiting", fastest, ten, cycles(10_000, yield))
 	versus(b, "frequent-gc", fastest, ten, func(b *testing.B, use use) {

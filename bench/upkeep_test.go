@@ -90,7 +90,7 @@ var openers = []struct {
 		return puddleBorrower(p), p.Close
 	}},
 	{"vitess", func(size int) (lender, func()) {
-		p := setup{size: size}.vitess(0)
+		p := setup{size: size}.vitess()
 		return vitessBorrower(p), p.Close
 	}},
 }

@@ -18,7 +18,7 @@ import (
 )
 
 var panels = [][]struct{ row, title string }{
-	{{"1-goroutine", "1 goroutine"}, {"2-goroutines", "2 goroutines"}},
+	{{"paced", "A service: 50,000 loans a second"}, {"1-goroutine", "1 goroutine in a tight loop"}},
 	{{"64-goroutines", "64 goroutines"}, {"64-exhausted", "64 goroutines, pool exhausted"}},
 }
 
