@@ -1,11 +1,14 @@
 // Package cisterntest helps to test code that uses a pool: [New] catches a
-// forgotten release, and [Fake] plays a backend that fails on cue. Both work
-// inside [testing/synctest].
+// forgotten release, and [Fake] plays a backend that fails on cue. [Borrow] and
+// [Close] let a suite share costly fixtures, such as databases, through a pool.
+// All of them work inside [testing/synctest].
 package cisterntest
 
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -35,24 +38,54 @@ func New[T any](t testing.TB, f cistern.Factory[T], c cistern.Config) *cistern.P
 	}
 	t.Cleanup(func() {
 		t.Helper()
-		closeWithin := func(d time.Duration) error {
-			ctx, cancel := context.WithTimeout(context.Background(), d)
-			defer cancel()
-			return pool.Close(ctx)
-		}
-		_ = closeWithin(loanGrace) // what it left is reported below
+		_ = closeWithin(context.Background(), pool, loanGrace) // what it left is reported below
 		loans, stats := pool.Loans(), pool.Stats()
 		for _, loan := range loans {
-			t.Errorf("cistern: pool %q: a resource was never released; it was borrowed at\n%s", stats.Name, loan.Stack)
+			t.Errorf("%v", leakError(stats.Name, loan))
 		}
 		if stats.Reclaimed > 0 {
 			t.Logf("cistern: pool %q: ReclaimAfter took back %d overdue loans", stats.Name, stats.Reclaimed)
 		}
 		if len(loans) == 0 {
-			if err := closeWithin(destroyGrace); err != nil {
+			if err := closeWithin(context.Background(), pool, destroyGrace); err != nil {
 				t.Errorf("%v", err)
 			}
 		}
 	})
 	return pool
+}
+
+// Close closes a pool that outlives the tests that use it, as one made in TestMain
+// does. It waits for the factory's calls until ctx ends, but for loans only until
+// those calls are over and a second has passed. The error has the stack of each loan
+// left open, which names the test that leaked it. The resources of those loans are
+// not destroyed.
+func Close[T any](ctx context.Context, p *cistern.Pool[T]) error {
+	for {
+		err := closeWithin(ctx, p, loanGrace)
+		if err == nil {
+			return nil
+		}
+		loans, stats := p.Loans(), p.Stats()
+		var errs []error
+		for _, loan := range loans {
+			errs = append(errs, leakError(stats.Name, loan))
+		}
+		if len(loans) > 0 && stats.Creating+stats.Checking+stats.Destroying == 0 {
+			return errors.Join(errs...)
+		}
+		if ctx.Err() != nil {
+			return errors.Join(append(errs, err)...)
+		}
+	}
+}
+
+func closeWithin[T any](ctx context.Context, p *cistern.Pool[T], d time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	return p.Close(ctx)
+}
+
+func leakError(pool string, loan cistern.Loan) error {
+	return fmt.Errorf("cistern: pool %q: a resource was never released; it was borrowed at\n%s", pool, loan.Stack)
 }

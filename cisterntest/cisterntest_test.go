@@ -1,8 +1,10 @@
 package cisterntest_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,7 +33,7 @@ func (s *spy) Errorf(format string, args ...any) {
 func (s *spy) Fatalf(format string, args ...any) { s.Errorf(format, args...) }
 
 func (s *spy) end() []string {
-	for _, fn := range s.cleanups {
+	for _, fn := range slices.Backward(s.cleanups) {
 		fn()
 	}
 	return s.failures
@@ -80,6 +82,44 @@ func TestAStuckDestroyFailsTheTestWithoutHangingIt(t *testing.T) {
 		require.NoError(t, pool.Warm(t.Context()))
 		require.Len(t, s.end(), 1)
 		assert.Contains(t, s.failures[0], "1 destroying")
+	})
+}
+
+func TestCloseNamesALeakOnceTheOtherResourcesAreGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fake ct.Fake
+		fake.On(ct.OpDestroy, ct.Delay(9500*time.Millisecond))
+		pool, start := ct.New(t, fake.Factory(), cistern.Config{}), time.Now()
+		leaked, err := pool.Acquire(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, pool.Do(t.Context(), func(*ct.Resource) error { return nil }))
+
+		err = ct.Close(t.Context(), pool)
+		assert.ErrorContains(t, err, "never released")
+		assert.ErrorContains(t, err, t.Name())
+		assert.Equal(t, 1, fake.Live())
+		assert.Equal(t, 10*time.Second, time.Since(start))
+
+		leaked.Release()
+		assert.NoError(t, ct.Close(t.Context(), pool))
+		assert.Zero(t, fake.Live())
+	})
+}
+
+func TestCloseLeavesAStuckDestroyWhenItsContextEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fake ct.Fake
+		gate, open := ct.Gate()
+		defer open()
+		fake.On(ct.OpDestroy, gate)
+		pool := ct.New(t, fake.Factory(), cistern.Config{})
+		require.NoError(t, pool.Warm(t.Context()))
+
+		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+		defer cancel()
+		err := ct.Close(ctx, pool)
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorContains(t, err, "1 destroying")
 	})
 }
 
