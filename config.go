@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/cistern/cistern/internal/lifespan"
 )
 
 const (
@@ -58,11 +60,12 @@ type Config struct {
 	// KeepAlive is how often an idle resource is validated. Default 2m.
 	KeepAlive time.Duration
 
-	// IdleTimeout is how long a resource beyond MinIdle may go unused. Default 10m.
+	// IdleTimeout is how long a resource beyond MinIdle may go unused, or the pool
+	// may have more than it needs. Default 10m.
 	IdleTimeout time.Duration
 
 	// MaxLifetime is the age at which a resource is replaced, less a random
-	// jitter of up to 10%. A lent resource is replaced on its return. Default 30m.
+	// jitter of 2 to 8%. A lent resource is replaced on its return. Default 30m.
 	MaxLifetime time.Duration
 
 	// MaxUses is the number of loans after which a resource is replaced.
@@ -76,6 +79,26 @@ type Config struct {
 	// ReclaimAfter is how long a loan may last before it is logged and its
 	// resource destroyed, even if the holder still uses it. Default Never.
 	ReclaimAfter time.Duration
+
+	// Rotate lends the resources in turn, to spread work over the backends behind one
+	// address. By default the most recently used one goes first.
+	Rotate bool
+
+	// TrustUse makes ValidateAfter count from the last loan that ended without an
+	// error, as in HikariCP and pgxpool. A busy resource is then never validated.
+	TrustUse bool
+
+	// RetryCreates has callers wait through failed creates for as long as their
+	// strategy allows, as in HikariCP. By default they get the factory's error as soon
+	// as nothing else can serve them.
+	RetryCreates bool
+
+	// AutoSize has the pool find, within MaxSize, how many loans at once get the most
+	// work done. [Stats].Limit shows its present choice.
+	AutoSize bool
+
+	// Quota is a limit shared with other pools, of any type. Default none.
+	Quota *Quota
 
 	// Logger receives each overdue loan, and each kind of factory failure at most
 	// once in 30 seconds. Default slog.Default().
@@ -101,7 +124,7 @@ func (c *Config) resolve() error {
 		setting("KeepAlive", &c.KeepAlive, 2*time.Minute),
 		setting("IdleTimeout", &c.IdleTimeout, 10*time.Minute),
 		setting("MaxLifetime", &c.MaxLifetime, 30*time.Minute),
-		setting("MaxUses", &c.MaxUses, math.MaxInt),
+		setting("MaxUses", &c.MaxUses, lifespan.Unlimited),
 		setting("LeakThreshold", &c.LeakThreshold, Never),
 		setting("ReclaimAfter", &c.ReclaimAfter, Never),
 		checkStrategy(c.Strategy),
@@ -111,6 +134,9 @@ func (c *Config) resolve() error {
 	}
 	if c.MaxSize > 0 && c.MinIdle > c.MaxSize {
 		err = errors.Join(err, fmt.Errorf("Config.MinIdle (%d) is above Config.MaxSize (%d)", c.MinIdle, c.MaxSize))
+	}
+	if c.Quota != nil && c.Quota.ledger.Size() < 1 {
+		err = errors.Join(err, fmt.Errorf("Config.Quota is below 1 (%d)", c.Quota.ledger.Size()))
 	}
 	return err
 }

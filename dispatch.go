@@ -1,5 +1,21 @@
 package cistern
 
+import (
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/quota"
+)
+
+// An instant is a reading of the pool's clock. Never is the one that does not come.
+type instant = clock.Instant
+
+// A section is the pool's state between lock and unlock. It collects the slow part
+// of what is decided there: waking and starting goroutines.
+type section[T any] struct {
+	now     instant
+	waiters *waiter[T] // answered
+	jobs    *job[T]    // started
+}
+
 // lockSpins is about the length of one critical section. sync.Mutex does not spin
 // on a thread with a goroutine ready to run, which after a hand-over is always.
 const lockSpins = 1000
@@ -7,33 +23,29 @@ const lockSpins = 1000
 // lock takes the lock and returns the time, which never runs backwards under it.
 // The clock is read first, as that takes as long as most of what the lock guards.
 func (p *Pool[T]) lock() instant {
-	now := p.now()
+	now := p.clock.Now()
 	for tries := 0; !p.mu.TryLock(); tries++ {
 		if tries == lockSpins {
 			p.mu.Lock()
 			break
 		}
 	}
-	p.latest = max(p.latest, now)
-	return p.latest
+	p.held.now = max(p.held.now, now)
+	return p.held.now
 }
 
-// unlock acts on whatever has changed and releases the lock. As every change
-// that can call for work ends in dispatch, no wake-up can be missed.
+// unlock acts on whatever has changed, and releases the lock. As every change ends
+// here, no wake-up can be missed.
 func (p *Pool[T]) unlock(now instant) {
-	p.dispatch(now)
-	p.unlockAndAct()
-}
-
-// unlockAndAct releases the lock, and then does the slow part of what was decided
-// under it: waking and starting goroutines.
-func (p *Pool[T]) unlockAndAct() {
-	w, c := p.toWake, p.toRun
-	p.toWake, p.toRun = nil, nil
+	others := p.dispatch(now)
+	onVacant := p.capacity.becameVacant(p.vacant(now))
+	w, j := p.held.waiters, p.held.jobs
+	p.held.waiters, p.held.jobs = nil, nil
 	p.mu.Unlock()
-	for c != nil {
-		started := c
-		c, started.nextToRun = c.nextToRun, nil
+
+	for j != nil {
+		started := j
+		j, started.nextToRun = j.nextToRun, nil
 		go p.run(started)
 	}
 	for w != nil {
@@ -41,168 +53,268 @@ func (p *Pool[T]) unlockAndAct() {
 		w, woken.nextToWake = w.nextToWake, nil
 		woken.answered <- struct{}{}
 	}
+	for _, seat := range others {
+		seat.Wake()
+	}
+	if onVacant != nil {
+		onVacant()
+	}
 }
 
-// dispatch starts the work that the pool's state calls for.
-func (p *Pool[T]) dispatch(now instant) {
-	if p.allLent.Load() {
-		p.allLent.Store(false)
-	}
-	if p.closed {
-		p.windDown(now)
-		return
-	}
-	if p.demand() > 0 {
+// dispatch starts the work that the pool's state calls for. It returns the other
+// pools of its quota that have to do the same.
+func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
+	p.keeper.wakeBy(p.capacity.beginDispatch(p.queue.Len(), now))
+	if p.phase != closed {
 		p.serve(now)
+	}
+	if p.phase == draining && p.queue.Len() == 0 {
+		p.enter(closed, now)
+	}
+	if p.phase == closed {
+		p.windDown(now)
 	} else {
-		p.throttle.widened = 0
+		p.provide(now)
 	}
-	if p.config.MinIdle > 0 || p.warming.Len() > 0 {
-		p.refill(now)
+	if p.config.Quota != nil {
+		others = p.share(now)
 	}
+	p.setAlarm(now)
+	return others
 }
 
-// demand is the number of resources that callers need.
-func (p *Pool[T]) demand() int {
-	if p.wanted {
-		return max(1, p.queue.Len())
-	}
-	return p.queue.Len()
-}
-
-// serve finds each waiter an idle resource, or else a factory call to wait for.
+// serve gives the waiting callers what is ready, and has more readied for the rest.
 func (p *Pool[T]) serve(now instant) {
-	p.settle() // every release now takes the lock, and nobody can jump the queue
-	if p.exhausted() {
+	if p.queue.Demand() == 0 {
+		p.pacer.Rest()
 		return
 	}
-	p.giveUpOnLaggards(now)
-	for p.demand() > p.lanes[validating].awaited.Len() {
-		e := p.takeLive(now)
+	p.stock.Recall(now) // every release now takes the lock, and nobody can jump the queue
+	for p.stock.FirstReady() != nil {
+		w := p.nextWaiter(now)
+		if w == nil {
+			break
+		}
+		e := p.takeReady(false, now)
 		if e == nil {
 			break
 		}
-		if now >= p.trustedUntil(e) {
-			p.start(validating, e, p.queue.sponsor(), now)
-		} else {
-			p.put(e, ready, now)
-		}
+		p.grant(w, e, now)
 	}
-	for p.demand() > p.awaitedCalls() && p.mayCreate(true, now) {
-		p.create(p.queue.sponsor(), now)
-	}
-	if p.lanes[creating].awaited.Len() == 0 {
-		p.failIfHopeless(now)
+	if need := min(p.queue.Demand(), p.capacity.loanLimit()-p.stock.Lent()); need > 0 {
+		p.createFor(need-p.checkFor(need, now), now)
 	}
 }
 
-// An origin says where an entry that is put into the pool comes from.
-type origin int
+// provide does the work that no caller in the queue is waiting for.
+func (p *Pool[T]) provide(now instant) {
+	if p.orders.Len() > 0 {
+		p.fillOrders(now)
+	}
+	if p.stock.FirstToCheck() != nil {
+		p.checkIdle(now)
+	}
+	if p.config.MinIdle > 0 {
+		p.refill(now)
+	}
+	if p.config.Rotate {
+		p.rotate(now)
+	}
+}
 
-const (
-	returned  origin = iota // a loan
-	ready                   // a reset, or the idle set
-	created                 // a create
-	validated               // a validation for a caller
-	keptAlive               // a validation in the background
-)
+// windDown fails whoever waits for a closed pool.
+func (p *Pool[T]) windDown(now instant) {
+	p.failAll(poolClosed, now)
+	for o := range p.orders.All {
+		o.answer(ErrClosed)
+	}
+	if p.capacity.places() == 0 {
+		p.tasks.drain()
+	}
+}
 
-// put is the one way into the pool. It destroys the entry, resets it, gives it
-// to the first waiter or leaves it idle.
-func (p *Pool[T]) put(e *entry[T], from origin, now instant) {
-	if reason, retire := p.retirement(e, from, now); retire {
+// vacant reports whether the pool has no resource, no factory call and no caller.
+func (p *Pool[T]) vacant(instant) bool {
+	return p.capacity.places() == 0 && p.queue.Len() == 0 && p.orders.Len() == 0
+}
+
+// put is the one way into the pool. It destroys the entry, resets it, gives it to
+// the next waiter or leaves it idle. proven says that it comes straight from a create
+// or a check, and so needs no other check, however short ValidateAfter is.
+func (p *Pool[T]) put(e *entry[T], proven bool, now instant) {
+	if reason, retire := p.retirement(e, now); retire {
 		p.destroy(e, reason, now)
 		return
 	}
-	if from == returned && p.factory.Reset != nil {
-		p.start(resetting, e, nil, now)
+	if e.used && p.factory.Reset != nil {
+		p.start(resetting, e, now)
 		return
 	}
-	p.wanted = false
-	if w := p.firstWaiter(now); w != nil {
-		// An entry straight from a create or a validation needs no other check,
-		// however short ValidateAfter is.
-		if from >= created || now < p.trustedUntil(e) {
-			p.grant(w, e, now)
-		} else {
-			p.start(validating, e, p.queue.sponsor(), now)
-		}
-		return
-	}
+	returned, trusted := e.used, p.trusted(e, now)
+	e.used = false
+	p.queue.ForgetMiss()
+
+	w := p.nextWaiter(now)
 	switch {
-	case from == keptAlive:
-		p.idle.spare <- e
-	case from == returned && now < p.trustedUntil(e):
-		p.thaw(e, now)
+	case w != nil && (proven || trusted):
+		p.grant(w, e, now)
+		return
+	case w != nil && p.mayCheck(now): // the checks that are running may hang
+		p.validate(e, true, now)
+		return
+	case returned && trusted && !p.config.Rotate && p.mayCirculate(now):
+		p.circulate(e, now)
 	default:
-		p.idle.recent <- e
+		p.stock.Rest(&e.item)
 	}
-	p.sweepBy(min(e.expiresAt, p.idleAt(e), p.keepAliveAt(e)))
+	p.keeper.sweepBy(min(e.life.Expires(), p.idleAt(e), p.keepAliveAt(e)))
 }
 
 // retirement says whether e may not be lent again, and why.
-func (p *Pool[T]) retirement(e *entry[T], from origin, now instant) (DestroyReason, bool) {
+func (p *Pool[T]) retirement(e *entry[T], now instant) (DestroyReason, bool) {
 	switch {
-	case p.closed:
-		return ReasonClosed, true
-	case e.era != p.era:
-		return ReasonInvalidated, true
-	case now >= e.expiresAt && from != created: // or a tiny MaxLifetime would create for ever
+	case e.ordered <= p.history.retired:
+		return p.history.reason, true
+	case now >= e.life.Expires():
 		return ReasonLifetime, true
-	case e.loans >= uint64(p.config.MaxUses):
+	case e.life.WornOut(e.item.Loans()):
 		return ReasonMaxUses, true
+	case p.surplus(now):
+		return ReasonResized, true
+	case !e.used:
+		return 0, false
+	case p.orders.Len() > 0 && p.claimedByOrder(e, now):
+		return ReasonRefreshed, true
 	}
-	return ReasonResized, p.surplus()
+	return ReasonQuota, p.capacity.yieldsBusy(now-e.life.Born(), p.moveCost)
 }
 
-// lend opens a loan of a frozen entry.
-func (p *Pool[T]) lend(e *entry[T], now instant) Pooled[T] {
-	e.loans++
-	e.movedAt, e.unused = now, false
-	loan := e.loans*oneLoan | lent
-	e.state.Store(loan)
-	p.loans.add(e)
-	p.sweepBy(add(now, p.keeper.horizon))
-	if now >= e.renewAt {
-		// Still in demand near the end of its life: have its successor ready.
-		e.renewAt = Never
-		if p.mayCreate(false, now) {
-			p.create(nil, now)
+// surplus reports whether the pool has to shrink further after a Resize.
+func (p *Pool[T]) surplus(instant) bool {
+	return p.capacity.places()-p.jobs.destroys.Running() > p.capacity.maxSize()
+}
+
+// trusted reports whether e may be lent without a check.
+func (p *Pool[T]) trusted(e *entry[T], now instant) bool {
+	return now < e.item.TrustedUntil() && !p.health.Doubts(&e.health)
+}
+
+// takeReady removes and returns the next resting entry that may be lent at once, or
+// nil. It sets aside those that need a check, and destroys those that have expired.
+func (p *Pool[T]) takeReady(try bool, now instant) *entry[T] {
+	for it := p.stock.FirstReady(); it != nil; it = p.stock.FirstReady() {
+		e := it.Value
+		// Under Always nothing would ever be ready for TryAcquire, so a check holds for one loan.
+		justChecked := try && p.config.ValidateAfter == Always && e.checkedLoans == it.Loans() &&
+			!p.health.Doubts(&e.health) && now-e.health.CheckedAt() < defaultValidateAfter
+		switch {
+		case now >= e.life.Expires():
+			p.destroy(e, ReasonLifetime, now)
+		case justChecked || p.trusted(e, now):
+			p.stock.Remove(it)
+			return e
+		default:
+			p.stock.MarkDue(it)
 		}
+	}
+	return nil
+}
+
+// mayLend reports whether another loan may be open. It follows a Recall.
+func (p *Pool[T]) mayLend(instant) bool { return p.stock.Lent() < p.capacity.loanLimit() }
+
+// lend opens a loan of an entry that is not in the stock.
+func (p *Pool[T]) lend(e *entry[T], now instant) Pooled[T] {
+	loan := p.stock.Lend(&e.item, now)
+	p.capacity.loanBegan(now)
+	p.jobs.loanBegan()
+	p.tracer.NoteOpen(p.stock.Lent(), now)
+	p.keeper.sweepBy(clock.Add(now, p.keeper.horizon))
+	if create, _ := p.pacer.Typical(); e.life.Lent(loan, now, create) {
+		// A successor that stands in for its predecessor needs none of its own yet.
+		if due := p.stock.FirstDue(); due == nil || !due.Value.life.Ordered() {
+			p.renew(e, now)
+		}
+	}
+	if p.config.Rotate && p.queue.Len() == 0 {
+		p.checkPassedOver(now)
 	}
 	return Pooled[T]{entry: e, loan: loan, borrowedAt: now}
 }
 
-// windDown is dispatch for a closed pool.
-func (p *Pool[T]) windDown(now instant) {
-	p.failAll(poolClosed, now)
-	p.answerWarming(ErrClosed)
-	p.dismissHousekeeper()
-	if p.total == 0 && !p.drained {
-		p.drained = true
-		p.finishOne()
+// mayCirculate reports whether loans may begin and end without the pool's seeing it.
+func (p *Pool[T]) mayCirculate(instant) bool {
+	return p.phase == serving && p.queue.Len()+p.orders.Len() == 0 && p.factory.Reset == nil && !p.capacity.watchesLoans()
+}
+
+func (p *Pool[T]) circulate(e *entry[T], now instant) {
+	until, last := e.life.Unwatched()
+	p.stock.Circulate(&e.item, until, last)
+	p.keeper.sweepBy(clock.Add(now, p.keeper.horizon))
+}
+
+// rotate has all the idle entries circulate, or none.
+func (p *Pool[T]) rotate(now instant) {
+	if !p.mayCirculate(now) {
+		return
+	}
+	if p.capacity.room() > 0 { // a loan that goes below MinIdle has to start a create
+		p.stock.Reserve(p.minIdle(now))
+	} else {
+		p.stock.Reserve(0)
+	}
+	if p.stock.MayRotate() {
+		for e := p.takeReady(false, now); e != nil; e = p.takeReady(false, now) {
+			p.circulate(e, now)
+		}
+	}
+	if p.stock.Resting() > 0 {
+		p.stock.Recall(now)
 	}
 }
 
-// exhausted reports whether loans take up the whole pool.
-func (p *Pool[T]) exhausted() bool { return p.loans.Len() >= p.maxSize }
-
-// surplus reports whether the pool has to shrink further after a Resize.
-func (p *Pool[T]) surplus() bool { return p.total-p.lanes[destroying].running() > p.maxSize }
-
-func (p *Pool[T]) minIdle() int { return min(p.config.MinIdle, p.maxSize) }
-
-// spawn runs fn on a goroutine that Close waits for.
-func (p *Pool[T]) spawn(fn func()) {
-	p.unfinished.Add(1)
-	go func() {
-		defer p.finishOne()
-		fn()
-	}()
+// nextWaiter returns the caller to serve next, or nil if there is none or no more
+// loans are allowed. It fails those whose contexts have ended.
+func (p *Pool[T]) nextWaiter(now instant) *waiter[T] {
+	for p.queue.Len() > 0 && p.mayLend(now) {
+		w := p.queue.Next(now, p.tracer.TypicalHold()).Value
+		if !isDone(w.done) {
+			return w
+		}
+		p.fail(w, contextEnded, now)
+	}
+	return nil
 }
 
-func (p *Pool[T]) finishOne() {
-	if p.unfinished.Add(-1) == 0 {
-		close(p.closedDown)
+func (p *Pool[T]) grant(w *waiter[T], e *entry[T], now instant) {
+	w.loan = p.lend(e, now)
+	p.queue.Serve(&w.place, now)
+	if p.answer(w, now); p.factory.Prepare == nil {
+		p.counters.servedAfter(w.waited)
+	}
+}
+
+func (p *Pool[T]) fail(w *waiter[T], why failure, now instant) {
+	if isDone(w.done) {
+		why = contextEnded
+	}
+	p.queue.Leave(&w.place)
+	p.answer(w, now)
+	w.err = p.refusal(why, w.waited, now)
+	p.blame(w.err, w, now)
+}
+
+func (p *Pool[T]) failAll(why failure, now instant) {
+	for p.queue.Len() > 0 {
+		p.fail(p.queue.Oldest().Value, why, now)
+	}
+}
+
+// answer has w woken when the lock is released.
+func (p *Pool[T]) answer(w *waiter[T], now instant) {
+	w.waited = now - w.place.Arrived()
+	p.held.waiters, w.nextToWake = w, p.held.waiters
+	if p.capacity.refusals() != w.quotaMark {
+		p.counters.quotaWaits++
 	}
 }

@@ -1,6 +1,7 @@
 package cistern
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cistern/cistern/internal/human"
+	"github.com/cistern/cistern/internal/trace"
 )
 
 var (
@@ -18,6 +20,8 @@ var (
 	ErrExhausted = errors.New("pool is exhausted")
 	// ErrTimeout means that the strategy's wait ran out.
 	ErrTimeout = errors.New("timed out")
+	// ErrBroken is for Factory.Prepare to wrap, when its caller should get another resource.
+	ErrBroken = errors.New("resource is broken")
 )
 
 // A failure is the way in which an acquire failed.
@@ -28,6 +32,7 @@ const (
 	timedOut
 	contextEnded
 	createFailed
+	prepareFailed
 	poolClosed
 	failureKinds
 )
@@ -38,14 +43,13 @@ const errorLoans = 3
 // An AcquireError says why an acquire failed, and what the pool was doing then.
 //
 // [errors.Is] finds in it whichever apply of [ErrTimeout], [ErrExhausted],
-// [ErrClosed], the context's error and the factory's. Callers who fail alike may
-// be given the same value, so do not change it.
+// [ErrClosed], the context's error and the factory's.
 type AcquireError struct {
 	Pool   string        // the pool's name
 	Waited time.Duration // how long the caller waited
 
 	// The counts of [Stats] at the time; zero if the context had ended before the call.
-	MaxSize, InUse, Creating, Checking, Destroying, Stuck, Waiting int
+	MaxSize, Limit, InUse, Creating, Checking, Destroying, Stuck, Waiting int
 
 	// Cause is what ended the wait: ErrTimeout, ErrExhausted, ErrClosed, the
 	// context's error or the factory's.
@@ -57,84 +61,114 @@ type AcquireError struct {
 	callsSlow    bool  // a factory call ran for half of the wait or more
 	checksFailed bool  // factoryErr is from Validate or Reset
 	factoryErr   error // the factory's latest error, if it bears on this wait
+	contextErr   error
 	contextCause error
+	quotaSize    int // not 0 if the quota kept the caller waiting
+	quotaHolders string
 	oldest       []openLoan
+	oldestRoom   [errorLoans]openLoan
 }
 
 // endedError is for a caller whose context had ended before the call. It takes no
 // lock and says nothing of the pool's state, which had no part in the failure.
-func (p *Pool[T]) endedError(ctx context.Context, err error) *AcquireError {
-	p.stats.endedEarly.Add(1)
-	e, cause := p.lastEnded.Load(), context.Cause(ctx)
-	if e == nil || e.Cause != err || cause != err || e.contextCause != err { //nolint:errorlint // identity is meant
-		e = &AcquireError{Pool: p.config.Name, Cause: err, why: contextEnded, contextCause: cause, endedEarly: true}
-		p.lastEnded.Store(e)
-	}
-	return e
+func (p *Pool[T]) endedError(ctx context.Context) error {
+	p.counters.endedEarly.Add(1)
+	e := &AcquireError{Pool: p.config.Name, why: contextEnded, endedEarly: true}
+	return e.withContext(ctx, &p.counters)
 }
 
-// lastFailure lets errors, which come in floods, share what is costly to gather,
-// for a millisecond and while the pool stays as it is.
-type lastFailure struct {
-	err   *AcquireError
-	until instant
-	state [4]int64
-}
-
-func (p *Pool[T]) acquireError(w *waiter[T], why failure, now instant) *AcquireError {
-	last := &p.lastFail
-	state := [...]int64{p.stats.immediate + p.stats.waited, int64(p.loans.Len()), int64(p.total), int64(p.maxSize)}
-	var oldest []openLoan
-	if now >= last.until || state != last.state {
-		last.until, last.state = now+time.Millisecond, state
-		oldest = p.loans.oldest(errorLoans, now)
-	} else if e := last.err; why == refused && e.why == refused && e.Waited == now-w.arrived && e.Waiting == p.queue.Len() {
-		return e
-	} else {
-		oldest = e.oldest
-	}
+// refusal counts a failed acquire, and returns its error.
+func (p *Pool[T]) refusal(why failure, waited time.Duration, now instant) *AcquireError {
+	p.counters.failedAfter(waited, why)
+	p.stock.Recall(now)
 	e := &AcquireError{
-		Pool: p.config.Name, Waited: now - w.arrived, why: why, oldest: oldest,
-		MaxSize: p.maxSize, InUse: p.loans.Len(), Waiting: p.queue.Len(),
+		Pool: p.config.Name, Waited: waited, why: why,
+		MaxSize: p.capacity.maxSize(), Limit: p.capacity.loanLimit(), InUse: p.stock.Lent(), Waiting: p.queue.Len(),
 	}
-	e.Creating, e.Checking, e.Destroying, e.Stuck = p.callCounts()
-	last.err = e
-
+	e.Creating, e.Checking, e.Destroying, e.Stuck = p.jobs.counts()
+	e.oldest = p.oldestLoans(e.oldestRoom[:0], now)
 	switch why {
 	case createFailed:
-		e.Cause = p.throttle.err
-		return e
+		e.Cause = p.pacer.Err(now)
 	case poolClosed:
 		e.Cause = ErrClosed
-		return e
 	case refused:
 		e.Cause = ErrExhausted
 	case timedOut:
 		e.Cause = ErrTimeout
-	default:
-		e.Cause, e.contextCause = w.ctx.Err(), context.Cause(w.ctx)
 	}
-	p.blame(e, w, now)
 	return e
+}
+
+// oldestLoans fills room up to its capacity. If those loans may have leaked and none
+// has a stack, the last gives way to the oldest that has one. It follows a Recall.
+func (p *Pool[T]) oldestLoans(room []openLoan, now instant) []openLoan {
+	named := false
+	for l := range p.stock.OldestLoans {
+		loan := newOpenLoan(l, now)
+		if named = named || loan.stack != (trace.Stack{}); len(room) < cap(room) {
+			room = append(room, loan)
+		} else if named {
+			room[len(room)-1] = loan
+		}
+		if len(room) == cap(room) && (named || room[0].held < trace.SuspectAge) {
+			break
+		}
+	}
+	return room
 }
 
 // blame notes in e what kept w from being served.
 func (p *Pool[T]) blame(e *AcquireError, w *waiter[T], now instant) {
-	if e.exhausted = p.exhausted(); e.exhausted {
+	if e.why == createFailed || e.why == poolClosed {
 		return
 	}
-	e.callsSlow = e.why != refused && p.callRunningSince(now-e.Waited/2)
-	switch t, h := &p.throttle, &p.health; {
-	case t.err != nil && (t.failedAt >= w.arrived-refillBackoff || p.lanes[creating].stuck > 0):
-		e.factoryErr = t.err
-	case h.err != nil && (h.failedAt >= w.arrived || p.lanes[validating].stuck > 0):
-		e.factoryErr, e.checksFailed = h.err, true
-	default: // a resource that is just between two loans does not clear a full pool
-		e.exhausted = w.foundFull && !e.callsSlow
+	if e.exhausted = !p.mayLend(now); e.exhausted {
+		return
+	}
+	if p.capacity.waitsForQuota() {
+		e.exhausted, e.quotaSize = true, p.config.Quota.ledger.Size()
+		e.quotaHolders = p.config.Quota.ledger.Holders()
+	}
+	for _, lane := range p.jobs.lanes() {
+		e.callsSlow = e.callsSlow || (e.why != refused && lane.RunningSince(now-e.Waited/2))
+	}
+	c, arrived := &p.counters, w.place.Arrived()
+	if e.factoryErr = p.pacer.Err(arrived); e.factoryErr != nil {
+		return
+	}
+	if c.checkErr != nil && (c.checkErrAt >= arrived || p.jobs.validations.Stuck() > 0) {
+		e.factoryErr, e.checksFailed = c.checkErr, true
+	} else if w.foundFull && !e.callsSlow { // a resource that is just between two loans does not clear a full pool
+		e.exhausted = true
 	}
 }
 
-// Loans returns the oldest loans that were open at the time, at most three.
+// withContext adds what the caller's context says. That is the user's code, so the
+// caller does this itself, without the lock.
+func (e *AcquireError) withContext(ctx context.Context, c *counters) error {
+	if e.why != contextEnded && e.why != prepareFailed {
+		return e
+	}
+	if e.contextErr = ctx.Err(); e.contextErr != nil {
+		e.contextCause = context.Cause(ctx)
+	}
+	if e.why == contextEnded {
+		if e.Cause = cmp.Or(e.contextErr, context.Canceled); e.Timeout() {
+			c.deadlines.Add(1)
+		}
+	}
+	return e
+}
+
+// Timeout reports whether the strategy's wait or the context's deadline ran out. It
+// is what [os.IsTimeout] asks.
+func (e *AcquireError) Timeout() bool {
+	return e.why == timedOut || errors.Is(e.contextErr, context.DeadlineExceeded)
+}
+
+// Loans returns the oldest loans that were open at the time, at most three. If
+// none of those has a stack, the third is the oldest that has one.
 func (e *AcquireError) Loans() []Loan { return resolveLoans(e.oldest) }
 
 // Unwrap returns every error that applies.
@@ -143,7 +177,7 @@ func (e *AcquireError) Unwrap() []error {
 	if e.exhausted && e.why != refused {
 		errs = append(errs, ErrExhausted)
 	}
-	for _, err := range []error{e.contextCause, e.factoryErr} {
+	for _, err := range []error{e.contextErr, e.contextCause, e.factoryErr} {
 		if err != nil {
 			errs = append(errs, err)
 		}
@@ -159,6 +193,8 @@ func (e *AcquireError) Error() string {
 		return b.String() + ErrClosed.Error()
 	case createFailed:
 		return b.String() + "creating a resource failed: " + e.Cause.Error()
+	case prepareFailed:
+		return b.String() + "preparing a resource failed: " + e.Cause.Error()
 	case refused:
 		fmt.Fprintf(&b, "refused, %v", e.Cause)
 	default:
@@ -179,6 +215,9 @@ func (e *AcquireError) Error() string {
 	} else {
 		fmt.Fprintf(&b, ": %d of %d lent", e.InUse, e.MaxSize)
 	}
+	if e.Limit < e.MaxSize {
+		fmt.Fprintf(&b, " (AutoSize's limit is %d)", e.Limit)
+	}
 	if e.Waiting > 0 {
 		fmt.Fprintf(&b, ", %d more waiting", e.Waiting)
 	}
@@ -186,6 +225,9 @@ func (e *AcquireError) Error() string {
 		b.WriteString("; factory calls slow or hanging: " + calls)
 	} else if calls != "" {
 		b.WriteString(", " + calls)
+	}
+	if e.quotaSize > 0 {
+		fmt.Fprintf(&b, "; the quota of %d is used up: %s", e.quotaSize, e.quotaHolders)
 	}
 	if e.checksFailed {
 		fmt.Fprintf(&b, "; checks failing: %v", e.factoryErr)
@@ -209,8 +251,8 @@ type closeError struct {
 }
 
 func (p *Pool[T]) closeError(cause error, now instant) error {
-	oldest := p.loans.oldest(closeErrorLoans, now)
-	return &closeError{p.config.Name, cause, p.loans.Len(), oldest, describeCalls(p.callCounts())}
+	oldest := p.oldestLoans(make([]openLoan, 0, closeErrorLoans), now)
+	return &closeError{p.config.Name, cause, p.stock.Lent(), oldest, describeCalls(p.jobs.counts())}
 }
 
 func (e *closeError) Unwrap() error { return e.cause }

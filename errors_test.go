@@ -3,9 +3,8 @@ package cistern_test
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
+	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -84,76 +83,6 @@ func TestADeadlockNamesBothHolders(t *testing.T) {
 	})
 }
 
-func TestEveryWayToBorrowRecordsItsLine(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		ctx := t.Context()
-		check := func(site string) func(*ct.Resource) error {
-			return func(*ct.Resource) error {
-				lines := strings.Split(r.Loans()[0].Stack, "\n")
-				assert.Contains(t, lines[1], site, "the first frame is the borrower's")
-				return nil
-			}
-		}
-		l, _ := r.Acquire(ctx)
-		_ = r.Do(ctx, use)
-		assert.Len(t, r.Loans(), 1)
-		l.Release()
-		for _, borrow := range []func() (loan, string){
-			func() (loan, string) { l, _ := r.Acquire(ctx); return l, here() },
-			func() (loan, string) { l, _ := r.AcquireWith(ctx, nil); return l, here() },
-			func() (loan, string) { l, _ := r.TryAcquire(); return l, here() },
-		} {
-			l, site := borrow()
-			_ = check(site)(nil)
-			l.Release()
-		}
-		require.NoError(t, r.Do(ctx, check(here())))
-		require.NoError(t, r.DoWith(ctx, nil, check(here())))
-	})
-}
-
-func TestStacksAreSampledOnlyAboveTenThousandLoansASecond(t *testing.T) {
-	for interval, sampled := range map[time.Duration]bool{100 * time.Microsecond: false, 10 * time.Microsecond: true} {
-		scenario(t, config{}, func(t *testing.T, r *rig) {
-			const loans = 2000
-			missing := 0
-			for range loans {
-				l := r.take()
-				if r.Loans()[0].Stack == "" {
-					missing++
-				}
-				sleep(interval)
-				l.Release()
-			}
-			assert.Equal(t, sampled, missing > 0)
-			assert.Less(t, missing, loans*9/10)
-		})
-	}
-}
-
-func TestLoansAreListedOldestFirst(t *testing.T) {
-	scenario(t, config{MaxSize: 50}, func(t *testing.T, r *rig) {
-		random := rand.New(rand.NewPCG(1, 2))
-		var open []loan
-		for step := range 3000 {
-			sleep(ms)
-			if i := random.IntN(40); i < len(open) {
-				open[i].Release()
-				open = slices.Delete(open, i, i+1)
-			} else {
-				open = append(open, r.take())
-			}
-			if step%17 == 0 {
-				loans := r.Loans()
-				require.Len(t, loans, len(open))
-				for i, l := range open {
-					require.Equal(t, time.Since(l.BorrowedAt()), loans[i].Held)
-				}
-			}
-		}
-	})
-}
-
 func TestRepeatedFailuresAreLoggedSparingly(t *testing.T) {
 	scenario(t, config{MaxUses: 1}, func(t *testing.T, r *rig) {
 		r.traffic(10*ms, 40*time.Second)
@@ -198,5 +127,17 @@ func TestEachRefusalNamesTheHolderOfItsMoment(t *testing.T) {
 		require.ErrorContains(t, r.queue().wait().err, second)
 		sleep(time.Second)
 		require.ErrorContains(t, r.queue().wait().err, "held 1s")
+	})
+}
+
+func TestOnlyATimeThatRanOutIsATimeout(t *testing.T) {
+	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+		r.take()
+		assert.True(t, os.IsTimeout(r.queue().wait().err))
+		assert.True(t, os.IsTimeout(r.call(within(t, ms), nil).wait().err))
+		assert.True(t, os.IsTimeout(r.call(within(t, 0), nil).wait().err))
+		assert.False(t, os.IsTimeout(r.call(ended(), nil).wait().err))
+		assert.False(t, os.IsTimeout(r.call(t.Context(), cistern.FailFast()).wait().err))
+		assert.EqualValues(t, 2, r.Stats().Deadlines)
 	})
 }

@@ -1,30 +1,52 @@
 package cistern
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"runtime/debug"
 	"time"
+
+	"github.com/cistern/cistern/internal/calls"
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/health"
+	"github.com/cistern/cistern/internal/pace"
+	"github.com/cistern/cistern/internal/waitq"
 )
 
 // A Factory tells a pool how to make, check and dispose of its resources.
 // Only New is required.
 //
-// All but Reusable run on the pool's own goroutines, several at once, each under a
+// New, Validate, Reset and Destroy run on the pool's own goroutines, several at once, each under a
 // context that ends at its limit in [Config]. A call that ignores its context
 // delays no caller, but keeps its place in the pool and is counted in
 // [Stats].Stuck. A panic becomes an error that carries the stack.
 type Factory[T any] struct {
-	// New creates a resource. Its context has the values of the caller who needs
-	// one, but outlives that caller: it ends at CreateTimeout or Close, and never
-	// once New has succeeded.
+	// New creates a resource. Its context outlives the caller who needs one, and has
+	// that caller's values until New returns. It ends at CreateTimeout, Close or
+	// Invalidate, or if hanging creates fill the pool, and never once New has
+	// succeeded. What copies its deadline and lives on, such as a gRPC stream, has to
+	// start from [context.WithoutCancel].
 	New func(ctx context.Context) (T, error)
 
 	// Validate checks the health of a resource that nobody holds. An error
-	// destroys it. Nil means always healthy.
+	// destroys it. Nil means always healthy. Its context has no caller's values.
 	Validate func(ctx context.Context, v T) error
+
+	// Prepare runs on the borrower's goroutine, with its context, just before each
+	// loan. An error or a panic destroys v and is the caller's error. If it wraps
+	// [ErrBroken] the caller gets another resource instead, ahead of later callers and
+	// within its first time limit, unless v is new: created after the acquire began,
+	// and never lent.
+	Prepare func(ctx context.Context, v T) error
+
+	// Expires is asked once, after New, when v stops being usable, as with a token.
+	// Zero means never. It only shortens MaxLifetime, and v is replaced ahead of it in
+	// the same way. A resource that has already expired counts as a failed create.
+	Expires func(v T) time.Time
 
 	// Reusable is asked on the holder's goroutine as a loan ends, and must do no
 	// I/O. err is the error of Do's function, or nil from Release. False destroys
@@ -42,73 +64,161 @@ type Factory[T any] struct {
 	Destroy func(ctx context.Context, v T) error
 }
 
-// A callKind is one of the factory functions that run in the background.
-// Close and Invalidate concern the kinds before destroying.
-type callKind int
+// A jobKind is one of the factory functions that run in the background.
+type jobKind struct{ function, setting, failure string }
 
-const (
-	creating callKind = iota
-	validating
-	resetting
-	destroying
-	callKinds
+var (
+	creating   = &jobKind{"New", "CreateTimeout", "creating a resource failed"}
+	validating = &jobKind{"Validate", "CheckTimeout", "validating a resource failed"}
+	resetting  = &jobKind{"Reset", "CheckTimeout", "resetting a resource failed"}
+	destroying = &jobKind{"Destroy", "DestroyTimeout", "destroying a resource failed"}
 )
 
-func (k callKind) String() string { return [...]string{"New", "Validate", "Reset", "Destroy"}[k] }
+// A job is one factory function running on its own goroutine, while the callers who
+// need its result stay in the queue. It owns its entry.
+type job[T any] struct {
+	call      calls.Call[*job[T]]
+	kind      *jobKind
+	entry     *entry[T]
+	nextToRun *job[T]
 
-func (p *Pool[T]) timeLimit(kind callKind) time.Duration {
+	// Of a create:
+	attempt     pace.Attempt
+	predecessor *entry[T] // whom it is to replace
+	made        bool      // New has returned a resource
+	expires     instant
+
+	// Of a validation:
+	check  health.Check
+	ended  chan struct{} // for Ping; closed once passed is set
+	passed bool
+
+	// Of a destroy:
+	reason DestroyReason
+}
+
+// jobs holds the running jobs. Its methods need the pool's lock.
+type jobs[T any] struct {
+	creates, validations, resets, destroys calls.Lane[*job[T]]
+
+	successors  int           // the creates that have a predecessor
+	destroyTime clock.Typical // how long a destroy takes
+	upkeep      clock.Mean    // for how long jobs keep a resource from callers, for each loan
+	unbilled    time.Duration // of that time, since the last loan
+}
+
+func (s *jobs[T]) init(c *Config) {
+	s.creates.Init(c.CreateTimeout)
+	s.validations.Init(c.CheckTimeout)
+	s.resets.Init(c.CheckTimeout)
+	s.destroys.Init(c.DestroyTimeout)
+}
+
+func (s *jobs[T]) lanes() [4]*calls.Lane[*job[T]] {
+	return [...]*calls.Lane[*job[T]]{&s.creates, &s.validations, &s.resets, &s.destroys}
+}
+
+func (s *jobs[T]) lane(kind *jobKind) *calls.Lane[*job[T]] {
 	switch kind {
 	case creating:
-		return p.config.CreateTimeout
-	case destroying:
-		return p.config.DestroyTimeout
-	default:
-		return p.config.CheckTimeout
-	}
-}
-
-// run is the goroutine of a call.
-func (p *Pool[T]) run(c *call[T]) {
-	defer p.finishOne()
-	var err error
-	returned := false
-	defer func() {
-		if !returned {
-			err = panicError(c.kind.String(), recover())
-		}
-		p.finish(c, err)
-	}()
-	switch e := c.entry; c.kind {
-	case creating:
-		err = p.fill(&c.ctx, e)
+		return &s.creates
 	case validating:
-		err = p.factory.Validate(&c.ctx, e.value)
+		return &s.validations
 	case resetting:
-		err = p.factory.Reset(&c.ctx, e.value)
+		return &s.resets
+	}
+	return &s.destroys
+}
+
+func (s *jobs[T]) expectedChecks() int { return s.validations.Expected() + s.resets.Expected() }
+func (s *jobs[T]) liveChecks() int     { return s.validations.Live() + s.resets.Live() }
+
+func (s *jobs[T]) counts() (creates, checks, destroys, stuck int) {
+	for _, lane := range s.lanes() {
+		stuck += lane.Stuck()
+	}
+	return s.creates.Running(), s.validations.Running() + s.resets.Running(), s.destroys.Running(), stuck
+}
+
+func (s *jobs[T]) loanBegan() {
+	if s.unbilled != 0 || s.upkeep.Get() != 0 {
+		s.upkeep.Observe(s.unbilled)
+		s.unbilled = 0
+	}
+}
+
+func (s *jobs[T]) overdueError(kind *jobKind, returned error) error {
+	return &overdueError{kind, s.lane(kind).Limit(), cmp.Or(returned, context.DeadlineExceeded)}
+}
+
+// start runs a factory function on e, for no caller in particular.
+func (p *Pool[T]) start(kind *jobKind, e *entry[T], now instant) *job[T] {
+	return p.launch(&job[T]{kind: kind, entry: e}, false, now)
+}
+
+// launch takes j's entry out of the stock, and has j run when the lock is released.
+func (p *Pool[T]) launch(j *job[T], forCallers bool, now instant) *job[T] {
+	var values context.Context
+	var ticket waitq.Ticket
+	if forCallers {
+		_, ticket = p.queue.Tickets()
+	}
+	if forCallers && j.kind == creating && p.queue.Len() > 0 {
+		values = p.queue.Sponsor().Value.ctx
+	} else if j.kind == creating && p.orders.Len() > 0 {
+		values = p.orders.Front().Value.ctx
+	}
+	if j.predecessor != nil {
+		p.jobs.successors++
+	}
+	p.stock.Remove(&j.entry.item)
+	j.call.Job = j
+	p.keeper.wakeBy(p.jobs.lane(j.kind).Start(values, &j.call, ticket, &p.clock, now))
+	p.tasks.begin()
+	p.held.jobs, j.nextToRun = j, p.held.jobs
+	return j
+}
+
+// destroy is the one way in which a resource ceases to exist.
+func (p *Pool[T]) destroy(e *entry[T], reason DestroyReason, now instant) {
+	p.start(destroying, e, now).reason = reason
+}
+
+// run is the goroutine of a job.
+func (p *Pool[T]) run(j *job[T]) {
+	defer p.tasks.end()
+	var err error
+	running := j.kind.function
+	defer func() {
+		if running != "" {
+			err = panicError(running, recover())
+		}
+		p.finish(j, err)
+	}()
+	switch e, ctx := j.entry, j.call.Context(); j.kind {
+	case creating:
+		if e.value, err = p.factory.New(ctx); err != nil {
+			break
+		}
+		j.made, j.expires = true, Never
+		e.closable, _ = any(e.value).(closable)
+		e.vetted, e.salt = p.factory.Reusable != nil || e.closable != nil || p.config.TrustUse, rand.Uint64()
+		if running = "Expires"; p.factory.Expires != nil {
+			j.expires = p.clock.Instant(p.factory.Expires(e.value))
+		}
+	case validating:
+		err = p.factory.Validate(ctx, e.value)
+	case resetting:
+		err = p.factory.Reset(ctx, e.value)
 	default:
-		err = p.dispose(&c.ctx, e.value)
+		err = p.factory.destroy(ctx, e.value)
 	}
-	returned = true
+	running = ""
 }
 
-// fill gives a new entry its resource.
-func (p *Pool[T]) fill(ctx context.Context, e *entry[T]) (err error) {
-	if e.value, err = p.factory.New(ctx); err != nil {
-		return err
-	}
-	e.closable, _ = any(e.value).(closable)
-	e.vetted = p.factory.Reusable != nil || e.closable != nil
-	depth := shortStack
-	if p.config.watchesLoans() {
-		depth = longStack
-	}
-	e.trace.stack = make(stack, 0, depth)
-	return nil
-}
-
-func (p *Pool[T]) dispose(ctx context.Context, v T) error {
-	if p.factory.Destroy != nil {
-		return p.factory.Destroy(ctx, v)
+func (f *Factory[T]) destroy(ctx context.Context, v T) error {
+	if f.Destroy != nil {
+		return f.Destroy(ctx, v)
 	}
 	switch v := any(v).(type) {
 	case io.Closer:
@@ -121,49 +231,72 @@ func (p *Pool[T]) dispose(ctx context.Context, v T) error {
 	return nil
 }
 
-// finish takes in the result of a call, and then tells the observer.
-func (p *Pool[T]) finish(c *call[T], err error) {
+// finish takes in the result of a job, and then tells the observer.
+func (p *Pool[T]) finish(j *job[T], err error) {
 	now := p.lock()
-	p.lanes[c.kind].remove(c)
-	var late error
-	if err == nil {
-		late = c.ctx.Keep()
+	took, outcome, keep := now-j.call.Started(), j.call.Outcome(), j.made && err == nil
+	late := !p.jobs.lane(j.kind).Finish(&j.call, err == nil, keep) && keep
+	if j.predecessor != nil {
+		p.jobs.successors--
 	}
-	if err != nil || c.kind != creating {
-		c.ctx.End(context.Canceled)
+
+	// failure is what the pool makes of the result, and err what the function said.
+	failure := err
+	switch {
+	case outcome.Overdue && (err != nil || late || j.kind == validating || j.kind == resetting):
+		failure = p.jobs.overdueError(j.kind, err)
+	case keep && j.expires <= now:
+		failure = fmt.Errorf("%w: it expired at %s", errExpired, p.clock.Time(j.expires).Format(time.RFC3339))
 	}
-	switch c.kind {
+	if failure != nil && !outcome.Canceled {
+		p.noteFailure(slog.LevelWarn, j.kind.failure, failure, now)
+	}
+
+	switch j.kind {
 	case creating:
-		p.createEnded(c, err, late, now)
+		p.createEnded(j, failure, late, now)
 	case destroying:
-		p.destroyEnded(c, err, now)
+		p.capacity.free()
+		p.counters.destroyed[j.reason]++
+		p.jobs.destroyTime.Observe(took)
+		create, _ := p.pacer.Typical()
+		p.bill(took+create, now)
 	default:
-		if late != nil {
-			err = p.overdueError(c.kind)
-		}
-		p.checkEnded(c, err, now)
+		p.bill(took, now)
+		p.checkEnded(j, failure, now)
 	}
 	p.unlock(now)
 
 	switch o := &p.config.Observer; {
-	case c.kind == creating && o.Created != nil:
-		o.Created(CreateEvent{Pool: p.config.Name, Took: now - c.started, Err: err})
-	case c.kind == destroying && o.Destroyed != nil:
-		o.Destroyed(DestroyEvent{Pool: p.config.Name, Reason: c.reason, Err: err})
+	case j.ended != nil:
+		j.passed = failure == nil && !outcome.Canceled
+		close(j.ended)
+	case j.kind == creating && o.Created != nil:
+		o.Created(CreateEvent{Pool: p.config.Name, Took: took, Err: err})
+	case j.kind == destroying && o.Destroyed != nil:
+		o.Destroyed(DestroyEvent{Pool: p.config.Name, Reason: j.reason, Err: err})
 	}
 }
 
-// destroy is the one way in which a resource ceases to exist.
-func (p *Pool[T]) destroy(e *entry[T], reason DestroyReason, now instant) {
-	p.start(destroying, e, nil, now).reason = reason
+// bill notes that a job has kept a resource busy, if callers are waiting for one.
+func (p *Pool[T]) bill(d time.Duration, _ instant) {
+	if p.queue.Len() > 0 {
+		p.jobs.unbilled = clock.Add(p.jobs.unbilled, d)
+	}
 }
 
-func (p *Pool[T]) destroyEnded(c *call[T], err error, now instant) {
-	p.total--
-	p.stats.destroyed[c.reason]++
-	if err != nil {
-		p.noteFailure(slog.LevelWarn, "destroying a resource failed", err, now)
-	}
+// An overdueError is a function that ran past its time limit. Its text is made when it
+// is shown, as the error that the function returned is the user's code.
+type overdueError struct {
+	kind     *jobKind
+	limit    time.Duration
+	returned error
+}
+
+func (e *overdueError) Unwrap() []error { return []error{e.returned, context.DeadlineExceeded} }
+
+func (e *overdueError) Error() string {
+	return fmt.Sprintf("Factory.%s ran past %s (%v): %v", e.kind.function, e.kind.setting, e.limit, e.returned)
 }
 
 // panicError describes how a factory function ended without returning. It must
@@ -177,8 +310,4 @@ func panicError(function string, panicked any) error {
 	default:
 		return fmt.Errorf("Factory.%s panicked: %v\n%s", function, v, debug.Stack())
 	}
-}
-
-func (p *Pool[T]) overdueError(kind callKind) error {
-	return fmt.Errorf("Factory.%v was still hanging after %v: %w", kind, p.timeLimit(kind), context.DeadlineExceeded)
 }

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,31 +16,18 @@ import (
 	"github.com/cistern/cistern/internal/together"
 )
 
-func TestACreateOutlivesItsCallers(t *testing.T) {
-	for _, scale := range []time.Duration{ms / 10, ms, 10 * ms} {
-		scenario(t, config{}, func(t *testing.T, r *rig) {
-			for range 4 {
-				c := r.call(within(t, 20*scale), nil).wait()
-				require.ErrorIs(t, c.err, context.DeadlineExceeded)
-				assert.Equal(t, 20*scale, c.took)
-			}
-			assert.Equal(t, 20*scale, timed(func() { r.cycle() }))
-			assert.Equal(t, 1, r.fake.Calls(ct.OpNew))
-		}, always(ct.OpNew, ct.Delay(100*scale)))
-	}
-}
-
 type key struct{}
 
-func TestACreatesContextKeepsValuesAndOutlivesSuccess(t *testing.T) {
+func TestACreatesContextHasItsCallersValuesAndOutlivesSuccess(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
-		made := make(chan context.Context, 2)
+		made, values := make(chan context.Context, 2), make(chan any, 2)
 		r.fake.On(ct.OpNew, func(ctx context.Context) error {
 			deadline, _ := ctx.Deadline()
 			assert.Equal(t, 30*time.Second, time.Until(deadline))
 			child, cancel := context.WithCancel(ctx)
 			t.Cleanup(cancel)
 			made <- child
+			values <- ctx.Value(key{})
 			return ct.Delay(time.Second)(ctx)
 		})
 		for i := range 2 {
@@ -52,7 +37,8 @@ func TestACreatesContextKeepsValuesAndOutlivesSuccess(t *testing.T) {
 		require.NoError(t, r.Close(t.Context()))
 		for i := range 2 {
 			ctx := <-made
-			assert.Equal(t, i, ctx.Value(key{}))
+			assert.Equal(t, i, <-values)
+			assert.Nil(t, ctx.Value(key{}), "the values last only until New returns")
 			require.NoError(t, ctx.Err())
 			require.NoError(t, context.Cause(ctx))
 			_, limited := ctx.Deadline()
@@ -100,36 +86,6 @@ func TestALateResourceIsLentOnlyIfItsContextIsAlive(t *testing.T) {
 	}
 }
 
-func TestAHangingCreateDoesNotHoldUpLaterCallers(t *testing.T) {
-	for _, honoursContext := range []bool{true, false} {
-		for _, firstStays := range []bool{true, false} {
-			scenario(t, config{MaxSize: 4}, func(t *testing.T, r *rig) {
-				if honoursContext {
-					r.fake.Next(ct.OpNew, ct.Hang())
-				} else {
-					r.gateNext(ct.OpNew)
-				}
-				if first := r.call(within(t, 100*ms), nil); !firstStays {
-					first.wait()
-				}
-				for _, c := range r.queueN(2) {
-					require.NoError(t, c.wait().err)
-					assert.Less(t, c.took, 1100*ms)
-				}
-			})
-		}
-	}
-}
-
-func TestASlowFactoryIsNotAskedTwiceForOneCaller(t *testing.T) {
-	scenario(t, config{Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
-		for _, c := range r.queueN(5) {
-			require.NoError(t, c.wait().err)
-		}
-		assert.Equal(t, 5, r.fake.Calls(ct.OpNew))
-	}, always(ct.OpNew, ct.Delay(20*time.Second)))
-}
-
 func TestASlowResetDoesNotHoldUpCallersWhileThereIsRoom(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
 		r.fake.Next(ct.OpReset, ct.Delay(ms), ct.Hang())
@@ -137,156 +93,6 @@ func TestASlowResetDoesNotHoldUpCallersWhileThereIsRoom(t *testing.T) {
 		assert.Same(t, first, r.cycle(), "a quick reset is worth waiting for")
 		assert.LessOrEqual(t, timed(func() { r.cycle() }), 10*ms)
 	}, withReset)
-}
-
-func TestOneFailedCreateFailsOneCallerAndDelaysNobody(t *testing.T) {
-	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
-		for range 3 {
-			a, b, c := r.take(), r.queue(), r.queue()
-			r.fake.Next(ct.OpNew, ct.Fail(errBoom))
-			a.Discard()
-			assert.True(t, c.served())
-			require.ErrorIs(t, b.wait().err, errBoom)
-			c.Release()
-		}
-		assert.Equal(t, 7, r.fake.Calls(ct.OpNew))
-	})
-}
-
-func TestAnOutageIsReportedNotHammered(t *testing.T) {
-	for _, failsAfter := range []time.Duration{0, 100 * ms, time.Second} {
-		scenario(t, config{}, func(t *testing.T, r *rig) {
-			start, tries := time.Now(), make(chan time.Duration, 1000)
-			const outage = 10 * time.Second
-			r.fake.On(ct.OpNew, func(ctx context.Context) error {
-				if time.Since(start) >= outage {
-					return nil
-				}
-				tries <- time.Since(start)
-				return ct.Delay(failsAfter).Then(ct.Fail(errBoom))(ctx)
-			})
-			together.Run(20, func(int) {
-				for {
-					var err error
-					took := timed(func() { err = r.Do(t.Context(), use) })
-					if err == nil {
-						return
-					}
-					assert.ErrorIs(t, err, errBoom)
-					assert.LessOrEqual(t, took, 2*failsAfter+10*ms)
-					time.Sleep(5 * ms)
-				}
-			})
-			assert.LessOrEqual(t, time.Since(start), outage+250*ms)
-			assert.LessOrEqual(t, len(tries), 80)
-			for last := <-tries; len(tries) > 0; {
-				next := <-tries
-				assert.True(t, next-last <= 250*ms || last < failsAfter, "no try from %v to %v", last, next)
-				last = next
-			}
-			assert.Len(t, r.log.with("creating a resource failed"), 1)
-		})
-	}
-}
-
-func TestACallerTurnedAwayInABackoffCausesARetry(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		for range 20 {
-			require.ErrorIs(t, r.queue().wait().err, errBoom)
-			sleep(90 * ms)
-		}
-		require.ErrorIs(t, r.queue().wait().err, errBoom)
-		require.ErrorIs(t, r.queue().wait().err, errBoom)
-		r.fake.On(ct.OpNew, nil)
-		sleep(250 * ms)
-		assert.Equal(t, 1, r.fake.Live())
-	}, always(ct.OpNew, ct.Fail(errBoom)))
-}
-
-func TestInABackoffCallersWaitForAResourceThatCanComeBack(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		l := r.take()
-		r.fake.On(ct.OpNew, ct.Fail(errBoom))
-		require.ErrorIs(t, r.queue().wait().err, errBoom)
-		require.ErrorIs(t, r.queue().wait().err, errBoom)
-		c := r.queue()
-		sleep(ms)
-		l.Release()
-		assert.True(t, c.served())
-	})
-}
-
-func TestTheRefillBacksOffAndRecovers(t *testing.T) {
-	scenario(t, config{MinIdle: 1}, func(t *testing.T, r *rig) {
-		require.ErrorIs(t, r.queue().wait().err, errBoom)
-		sleep(time.Minute)
-		assert.Less(t, r.fake.Calls(ct.OpNew), 30)
-		c := r.queue().wait()
-		require.ErrorIs(t, c.err, errBoom)
-		assert.Zero(t, c.took)
-		r.fake.On(ct.OpNew, nil)
-		sleep(5 * time.Second)
-		assert.Equal(t, 1, r.fake.Live())
-	}, always(ct.OpNew, ct.Fail(errBoom)))
-}
-
-func TestTheRefillCountsItsOwnCreates(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		gate, open := ct.Gate()
-		defer open()
-		r := newRig(t, config{MinIdle: 5, IdleTimeout: ms}, always(ct.OpNew, gate))
-		sleep(time.Hour)
-		assert.Equal(t, 5, r.fake.Calls(ct.OpNew))
-	})
-}
-
-func TestTheRefillStartsSlowly(t *testing.T) {
-	scenario(t, config{MaxSize: 100, MinIdle: 100}, func(t *testing.T, r *rig) {
-		for synctest.Wait(); r.fake.Live() < 100; sleep(50 * ms) {
-			require.Equal(t, 10, r.fake.Running(ct.OpNew))
-		}
-	}, always(ct.OpNew, ct.Delay(50*ms)))
-}
-
-// rush has n callers arrive at once, and returns the longest wait.
-func (r *rig) rush(n int, hold time.Duration) time.Duration {
-	waits := make([]time.Duration, n)
-	together.Run(n, func(i int) {
-		waits[i] = timed(func() {
-			assert.NoError(r.t, r.Do(r.t.Context(), func(*ct.Resource) error { time.Sleep(hold); return nil }))
-		}) - hold
-	})
-	return slices.Max(waits)
-}
-
-func TestASpikeIsServedByWhatExists(t *testing.T) {
-	scenario(t, config{MaxSize: 50}, func(t *testing.T, r *rig) {
-		r.fill(5)
-		r.fake.On(ct.OpNew, ct.Delay(150*ms))
-		assert.Equal(t, 18*ms, r.rush(50, 2*ms))
-		sleep(time.Second)
-		assert.Equal(t, 5+10, r.fake.Calls(ct.OpNew))
-	})
-}
-
-func TestLastingDemandWidensTheSlowStartOnlyWhileItLasts(t *testing.T) {
-	scenario(t, config{MaxSize: 50}, func(t *testing.T, r *rig) {
-		for range 2 {
-			assert.Equal(t, 100*ms, r.rush(50, 500*ms))
-			for _, l := range r.takeN(50) {
-				l.Discard()
-			}
-			synctest.Wait()
-		}
-	}, always(ct.OpNew, ct.Delay(50*ms)))
-}
-
-func TestMaxConcurrentCreatesIsAFixedCap(t *testing.T) {
-	for limit, want := range map[int]time.Duration{2: 25 * 50 * ms, 50: 50 * ms} {
-		scenario(t, config{MaxSize: 50, MaxConcurrentCreates: limit}, func(t *testing.T, r *rig) {
-			assert.Equal(t, want, r.rush(50, time.Minute))
-		}, always(ct.OpNew, ct.Delay(50*ms)))
-	}
 }
 
 func TestAPanicOrGoexitInTheFactoryCostsNoCapacity(t *testing.T) {
@@ -355,15 +161,11 @@ func TestDestroyDefaultsToTheResourcesOwnClose(t *testing.T) {
 	assert.Equal(t, 3, closes)
 }
 
-func TestRetriesThatHangDoNotStopTheRetrying(t *testing.T) {
-	scenario(t, config{MaxSize: 100}, func(t *testing.T, r *rig) {
-		r.fake.Next(ct.OpNew, ct.Fail(errBoom), ct.Fail(errBoom))
-		for range 50 {
-			r.queue()
-			sleep(100 * ms)
-		}
-		r.fake.On(ct.OpNew, nil)
-		sleep(250 * ms)
-		assert.Positive(t, r.fake.Live())
-	}, always(ct.OpNew, ct.Hang()))
+func TestTheLogNamesTheFunctionAndTheSettingThatRanOut(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.cycle()
+		sleep(time.Minute)
+		require.Len(t, r.log.with(""), 1)
+		assert.Len(t, r.log.with("Factory.Reset ran past CheckTimeout (1s)"), 1)
+	}, withReset, always(ct.OpReset, ct.Hang()))
 }

@@ -2,187 +2,276 @@ package cistern
 
 import (
 	"cmp"
+	"fmt"
+	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/lifespan"
+	"github.com/cistern/cistern/internal/stock"
+	"github.com/cistern/cistern/internal/trace"
 )
 
 // housekeeper is the state of the one goroutine that acts on the passing of time.
-// It sleeps until the next deadline, exits when there is none, and is started
-// again by the next. It runs no user code, so nothing can hold it up.
+// It sleeps until the next deadline, exits when there is none, and is started again
+// by the next. It runs no code of the user's, so nothing can hold it up.
+//
+// Its methods need the pool's lock, except for wakesBy.
 type housekeeper struct {
 	grain   time.Duration // the least time between two sweeps, which batches their work
 	horizon time.Duration // the longest that lock-free moves may go unseen
 
+	wakeAt, sweepAt, reviewAt instant // what has been asked for
+	sweptAt                   instant
+
+	alarmAt clock.Atomic // what the alarm is set to
 	alarm   *time.Timer
-	nudge   chan struct{} // wakes it at once, also in a synctest bubble whose clock has stopped
-	alarmAt instant
-	sweepAt instant
-	sweptAt instant
-	running bool
+	stop    chan struct{} // nil while no goroutine runs
 }
 
-// Sweeps are at least a fiftieth of the shortest limit apart, and at least sweepFloor.
-const (
-	sweepsPerLimit = 50
-	sweepFloor     = 10 * time.Millisecond
-)
+// sweepFloor is the least grain.
+const sweepFloor = 10 * time.Millisecond
 
-func newHousekeeper(c *Config, validates bool) housekeeper {
+func (k *housekeeper) init(c *Config, validates bool) {
 	idle, loan := c.IdleTimeout, min(c.LeakThreshold, c.ReclaimAfter)
 	if validates {
 		idle = min(idle, c.KeepAlive)
 	}
-	grain := max(sweepFloor, min(idle, loan, c.MaxLifetime)/sweepsPerLimit)
-	return housekeeper{
-		grain:   grain,
-		horizon: min(loan, idle/20, 24*time.Hour), // an entry's count of loans takes days to wrap
-		alarmAt: Never,
-		sweepAt: Never,
-		sweptAt: -grain,
-	}
+	k.horizon, k.grain = min(loan, idle/20, 24*time.Hour), 24*time.Hour
+	k.allowFor(min(idle, loan, c.MaxLifetime))
+	k.wakeAt, k.sweepAt, k.reviewAt, k.sweptAt = Never, Never, Never, -k.grain
+	k.alarmAt.Store(Never)
 }
 
-// wakeBy makes sure that the housekeeper runs no later than at.
-func (p *Pool[T]) wakeBy(at, now instant) {
-	k := &p.keeper
-	if at >= k.alarmAt || p.drained {
-		return
-	}
-	k.alarmAt = at
-	if k.alarm == nil {
-		k.alarm, k.nudge = time.NewTimer(at-now), make(chan struct{}, 1)
-	} else {
-		k.alarm.Reset(at - now)
-	}
-	if !k.running {
-		k.running = true
-		p.spawn(p.housekeep)
-	}
+// allowFor makes the sweeps punctual enough for the given limit.
+func (k *housekeeper) allowFor(limit time.Duration) {
+	k.grain = min(k.grain, max(sweepFloor, limit/lifespan.Lateness))
 }
+
+// wakeBy asks for a dispatch no later than at.
+func (k *housekeeper) wakeBy(at instant) { k.wakeAt = min(k.wakeAt, at) }
 
 // sweepBy asks for a sweep at the given instant, or as soon after as the grain allows.
-func (p *Pool[T]) sweepBy(at instant) {
-	if k := &p.keeper; at < k.sweepAt {
-		k.sweepAt = min(k.sweepAt, max(at, add(k.sweptAt, k.grain)))
-		if k.sweepAt < k.alarmAt {
-			p.wakeBy(k.sweepAt, p.latest)
+func (k *housekeeper) sweepBy(at instant) { k.sweepAt = min(k.sweepAt, max(at, k.sweptAt+k.grain)) }
+
+// reviewBy asks for a look at the open loans that have no stack.
+func (k *housekeeper) reviewBy(at instant) { k.reviewAt = min(k.reviewAt, at) }
+
+// wakesBy reports whether the housekeeper will look at the queue by the given instant.
+// It unsets the alarm before it looks, so a limit that was set before this call is
+// either seen then, or found here to need a new alarm.
+func (k *housekeeper) wakesBy(at instant) bool { return k.alarmAt.Load() <= at }
+
+// setAlarm has the housekeeper wake for the first thing that was asked of it.
+func (p *Pool[T]) setAlarm(now instant) {
+	k := &p.keeper
+	at := min(k.wakeAt, k.sweepAt, k.reviewAt)
+	switch {
+	case at == Never || !p.needsHousekeeper(now):
+		if k.stop != nil {
+			k.alarmAt.Store(Never)
+			k.alarm.Stop()
+			close(k.stop)
+			k.alarm, k.stop = nil, nil
+		}
+	case k.stop == nil:
+		alarm, stop := time.NewTimer(at-now), make(chan struct{})
+		k.alarm, k.stop = alarm, stop
+		k.alarmAt.Store(at)
+		p.tasks.spawn(func() { p.housekeep(alarm, stop) })
+	case at < k.alarmAt.Load():
+		k.alarmAt.Store(at)
+		k.alarm.Reset(at - now)
+	}
+}
+
+// needsHousekeeper is false for a pool that has nothing and wants nothing. It is also
+// false for a closed pool with no job to time and no Close to help, so that a loan
+// that never comes back keeps no goroutine alive.
+func (p *Pool[T]) needsHousekeeper(now instant) bool {
+	if p.phase != closed {
+		return !p.vacant(now) || p.queue.Demand() > 0 || (p.config.MinIdle > 0 && !p.capacity.asked())
+	}
+	for _, lane := range p.jobs.lanes() {
+		if lane.Unstuck() > 0 {
+			return true
 		}
 	}
+	return p.tasks.closers > 0 && p.capacity.places() > 0
 }
 
-// housekeeperNeeded is false for a closed pool with no call to time and no Close
-// to help, so that a loan that never comes back keeps no goroutine alive.
-func (p *Pool[T]) housekeeperNeeded() bool {
-	if !p.closed || (p.closers > 0 && p.total > 0) {
-		return true
-	}
-	return slices.ContainsFunc(p.lanes[:], func(l lane[T]) bool { return l.inTime() > 0 })
-}
-
-func (p *Pool[T]) dismissHousekeeper() {
-	if k := &p.keeper; k.running && len(k.nudge) == 0 && !p.housekeeperNeeded() {
-		k.nudge <- struct{}{}
-	}
-}
-
-func (p *Pool[T]) housekeep() {
-	k := &p.keeper
-	for running := true; running; {
+// housekeep is the housekeeper's goroutine.
+func (p *Pool[T]) housekeep(alarm *time.Timer, stop <-chan struct{}) {
+	for k := &p.keeper; ; {
 		select {
-		case <-k.alarm.C:
-		case <-k.nudge:
+		case <-alarm.C:
+		case <-stop:
+			return
 		}
 		now := p.lock()
-		k.alarmAt = Never // each step below asks again for the wake-up that it needs
+		k.alarmAt.Store(Never)
+		k.wakeAt = Never // each step, and the dispatch, asks again for what it needs
+		p.expireJobs(now)
 		p.expireWaiters(now)
-		p.enforceTimeLimits(now)
 		if now >= k.sweepAt {
 			k.sweepAt, k.sweptAt = Never, now
 			p.sweepIdle(now)
 			p.sweepLoans(now)
 		}
-		p.wakeBy(k.sweepAt, now)
-		p.dispatch(now)
-		if running = k.alarmAt != Never && p.housekeeperNeeded(); !running {
-			k.running, k.alarmAt = false, Never
-			k.alarm.Stop()
+		if now >= k.reviewAt {
+			survey := trace.NewSurvey(now)
+			p.stock.EachLoan(now, func(l stock.Loan[*entry[T]]) { survey.Add(l.Began, l.Value.note.Read(l.Number)) })
+			k.reviewAt = p.tracer.Review(survey)
 		}
-		p.unlockAndAct()
+		p.unlock(now)
 	}
 }
 
-// sweepIdle evicts and validates idle entries, and sorts the rest so that traffic
-// keeps to as few as it needs. It is one critical section, so no caller sees the
+func (p *Pool[T]) expireWaiters(now instant) {
+	place, again := p.queue.TimedOut(now)
+	for ; place != nil; place, again = p.queue.TimedOut(now) {
+		p.fail(place.Value, timedOut, now)
+	}
+	p.keeper.wakeBy(again)
+}
+
+// expireJobs enforces the time limits of the factory's functions. A check that runs
+// out of time has failed at once. A create is given the chance to return its own error.
+func (p *Pool[T]) expireJobs(now instant) {
+	for _, lane := range p.jobs.lanes() {
+		overdue, stuck, again := lane.Expire(now)
+		p.keeper.wakeBy(again)
+		for _, c := range overdue {
+			if c.Job.kind == validating {
+				p.validationFailed(c.Job, now)
+			}
+		}
+		for _, c := range stuck {
+			j, err := c.Job, p.jobs.overdueError(c.Job.kind, nil)
+			if c.Outcome().Canceled {
+				err = fmt.Errorf("Factory.%s went on after its context was canceled", j.kind.function)
+			} else if j.kind == creating {
+				p.createFailed(j, err, false, now)
+			} else if j.kind != destroying {
+				p.counters.checkFailed(err, now)
+			}
+			p.noteFailure(slog.LevelError, "a factory call ignores its context and keeps its place in the pool", err, now)
+		}
+	}
+}
+
+// sweepIdle evicts the idle entries that are too old or too many, and lists those
+// that are due a keep-alive check. It is one critical section, so no caller sees the
 // pool empty halfway.
 func (p *Pool[T]) sweepIdle(now instant) {
-	entries := make([]*entry[T], 0, len(p.idle.warm)+p.idle.frozen())
-	p.drainIdle(func(e *entry[T]) { entries = append(entries, e) })
-	slices.SortFunc(entries, func(a, b *entry[T]) int { return cmp.Compare(b.movedAt, a.movedAt) })
-
-	reserve := p.minIdle() // kept on top of those that the traffic uses
-	for _, e := range entries {
-		idleAt := p.idleAt(e)
-		if now >= idleAt && now < e.expiresAt && reserve > 0 {
-			reserve--
-			idleAt = Never
+	var kept []*entry[T]
+	for _, it := range p.stock.Idle(now) {
+		if p.renewIfInDemand(it.Value, it.UsedAt(), now); now >= it.Value.life.Expires() {
+			p.destroy(it.Value, ReasonLifetime, now)
+		} else {
+			kept = append(kept, it.Value)
 		}
-		switch {
-		case now >= e.expiresAt:
-			p.destroy(e, ReasonLifetime, now)
-		case now >= idleAt:
-			p.destroy(e, ReasonIdle, now)
-		case now >= p.keepAliveAt(e) || e.trust != p.trust:
-			p.keepAlive(e, now)
-		default:
-			p.idle.spare <- e
-			p.sweepBy(min(e.expiresAt, idleAt, p.keepAliveAt(e)))
+	}
+
+	for _, e := range p.evictUnneeded(kept, now) {
+		p.keeper.sweepBy(e.life.Expires())
+		if at := p.idleAt(e); now < at {
+			p.keeper.sweepBy(at)
+		}
+		if at := p.keepAliveAt(e); now < at {
+			p.keeper.sweepBy(at)
+		} else {
+			p.stock.ListForCheck(&e.item)
 		}
 	}
 }
 
-func (p *Pool[T]) idleAt(e *entry[T]) instant { return add(e.movedAt, p.config.IdleTimeout) }
+// evictUnneeded destroys those of the idle entries that the traffic does not need,
+// but for MinIdle of them, and returns the others.
+func (p *Pool[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]) {
+	// Lending in turn, or whichever needs no check, can keep every entry in use although
+	// fewer would do. So their number is also compared with the most that were needed at
+	// once. An entry and its successor count as one.
+	overdue, inUse := 0, 0
+	for l := range p.stock.OldestLoans {
+		if !l.Value.life.Ordered() {
+			inUse++
+		}
+	}
+	var candidates []*entry[T]
+	for _, e := range idle {
+		if now >= p.idleAt(e) {
+			overdue++
+		} else if e.item.Loans() == 0 || e.life.Ordered() {
+			kept = append(kept, e)
+			continue
+		}
+		candidates = append(candidates, e)
+	}
+	unneeded := max(overdue, inUse+len(candidates)-p.stock.Needed(now, p.config.IdleTimeout))
+	if surplus := min(unneeded-p.minIdle(now), len(candidates)); surplus > 0 {
+		slices.SortFunc(candidates, func(a, b *entry[T]) int { return cmp.Compare(a.item.UsedAt(), b.item.UsedAt()) })
+		for _, e := range candidates[:surplus] {
+			p.destroy(e, ReasonIdle, now)
+		}
+		candidates = candidates[surplus:]
+	}
+	return append(kept, candidates...)
+}
 
+// renewIfInDemand orders e's successor if that is due, or else has a sweep come back for it.
+func (p *Pool[T]) renewIfInDemand(e *entry[T], usedAt, now instant) {
+	if at := e.life.RenewAt(); now < at {
+		p.keeper.sweepBy(at)
+	} else if e.life.InDemand(usedAt, now) {
+		p.renew(e, now)
+	}
+}
+
+// idleAt returns when e has been idle for too long. It needs the lock.
+func (p *Pool[T]) idleAt(e *entry[T]) instant {
+	return clock.Add(e.item.UsedAt(), p.config.IdleTimeout)
+}
+
+// keepAliveAt returns when an idle e is due a check. It needs the lock.
 func (p *Pool[T]) keepAliveAt(e *entry[T]) instant {
 	if p.factory.Validate == nil {
 		return Never
 	}
-	return add(max(e.checkedAt, e.movedAt), p.config.KeepAlive)
+	return clock.Add(max(e.health.CheckedAt(), e.item.UsedAt()), p.config.KeepAlive)
 }
 
-// sweepLoans reports and reclaims overdue loans.
+// sweepLoans reports and reclaims overdue loans, and renews the resources that are lent.
 func (p *Pool[T]) sweepLoans(now instant) {
-	if !p.config.watchesLoans() {
-		return
-	}
 	var leaks []leak
-	for n := p.loans.Front(); n != nil; {
-		e := n.Value
-		n = n.Next()
-		reclaimAt := add(e.movedAt, p.config.ReclaimAfter)
-		reportAt := min(reclaimAt, add(e.movedAt, p.config.LeakThreshold))
-		if now < reportAt {
-			p.sweepBy(reportAt)
+	for l := range p.stock.OldestLoans {
+		e := l.Value
+		if now < e.life.Expires() {
+			p.renewIfInDemand(e, l.Began, now)
+		}
+		reclaimAt := clock.Add(l.Began, p.config.ReclaimAfter)
+		if reportAt := min(reclaimAt, clock.Add(l.Began, p.config.LeakThreshold)); now < reportAt {
+			p.keeper.sweepBy(reportAt)
 			continue
 		}
-		loan := loanIn(e.state.Load())
-		l := leak{first: !e.leaked}
+		found := leak{openLoan: newOpenLoan(l, now), first: !e.leaked}
 		if now < reclaimAt {
-			p.sweepBy(reclaimAt)
-		} else if l.reclaimed = e.state.CompareAndSwap(loan, loan|reclaimed); l.reclaimed {
-			p.stats.reclaimed++
-			e.node.Unlink()
+			p.keeper.sweepBy(reclaimAt)
+		} else if found.reclaimed = e.item.State.Reclaim(l.Number); found.reclaimed {
+			p.counters.reclaimed++
+			p.capacity.loanEnded(now-l.Began, false, now)
 			p.destroy(e, ReasonReclaimed, now)
 		}
-		if l.first {
+		if found.first {
 			e.leaked = true
-			p.stats.leaked++
+			p.counters.leaked++
 		}
-		if l.first || l.reclaimed {
-			l.openLoan = e.openLoan(now)
-			leaks = append(leaks, l)
+		if found.first || found.reclaimed {
+			leaks = append(leaks, found)
 		}
 	}
 	if leaks != nil {
-		p.spawn(func() { p.reportLeaks(leaks) })
+		p.tasks.spawn(func() { p.config.reportLeaks(leaks) })
 	}
 }

@@ -1,8 +1,12 @@
 package cistern
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
 	"time"
+
+	"github.com/cistern/cistern/internal/trace"
 )
 
 // An Observer receives a pool's events, for tracing and metrics. Any of its
@@ -56,7 +60,46 @@ type LeakEvent struct {
 	Loan Loan
 }
 
-// observeAcquire ends the loan if the observer panics, as the caller never gets it.
-func (p *Pool[T]) observeAcquire(ctx context.Context, r Pooled[T], waited time.Duration, err error) {
-	undoOnPanic(func() { p.config.Observer.Acquired(ctx, AcquireEvent{Pool: p.config.Name, Waited: waited, Err: err}) }, r.Release)
+func (c *Config) log(level slog.Level, message string, attrs ...slog.Attr) {
+	attrs = append([]slog.Attr{slog.String("pool", c.Name)}, attrs...)
+	cmp.Or(c.Logger, slog.Default()).LogAttrs(context.Background(), level, "cistern: "+message, attrs...)
+}
+
+// noteFailure keeps a factory function's error for Stats, and logs it unless the same
+// message went out lately.
+func (p *Pool[T]) noteFailure(level slog.Level, message string, err error, now instant) {
+	p.counters.lastErr, p.counters.lastErrAt = err, now
+	ok, suppressed := p.counters.logged.Allow(message, now)
+	if !ok {
+		return
+	}
+	attrs := []slog.Attr{slog.Any("error", err)}
+	if suppressed > 0 {
+		attrs = append(attrs, slog.Int("suppressed", suppressed))
+	}
+	p.tasks.spawn(func() { p.config.log(level, message, attrs...) })
+}
+
+// A leak is an overdue loan that a sweep has found, for the first time or to reclaim.
+type leak struct {
+	openLoan
+	first, reclaimed bool
+}
+
+func (c *Config) reportLeaks(leaks []leak) {
+	for _, l := range leaks {
+		loan := Loan{Held: l.held, Stack: l.stack.String()}
+		level, message := slog.LevelWarn, "a loan is overdue and may have leaked"
+		if l.reclaimed {
+			level, message = slog.LevelError, "a leaked loan was reclaimed and its resource destroyed"
+		}
+		c.log(level, message, slog.Duration("held", loan.Held), slog.String("stack", loan.Stack))
+		if observe := c.Observer.Leaked; observe != nil && l.first {
+			observe(LeakEvent{Pool: c.Name, Loan: loan})
+		}
+	}
+}
+
+func (c *Config) logReturn(held time.Duration, borrowedAt trace.Stack) {
+	c.log(slog.LevelWarn, "an overdue loan came back", slog.Duration("held", held), slog.String("stack", borrowedAt.String()))
 }

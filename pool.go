@@ -1,65 +1,62 @@
 package cistern
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/health"
 	"github.com/cistern/cistern/internal/list"
+	"github.com/cistern/cistern/internal/pace"
+	"github.com/cistern/cistern/internal/stock"
+	"github.com/cistern/cistern/internal/trace"
+	"github.com/cistern/cistern/internal/waitq"
 )
 
 // A Pool lends out resources of type T, each to one holder at a time. It is safe
 // for concurrent use. Make one with [New], and [Pool.Close] it when done.
 type Pool[T any] struct {
-	// Fixed by New.
-	born         time.Time
-	lastFastLoan uint64        // from this entry.state on, a loan may be the last that MaxUses allows
-	samples      bool          // only some loans of a very busy entry are traced
-	usualWait    time.Duration // what config.Strategy answers if it does not refuse; 0 if unknown
-	factory      Factory[T]
-	config       Config
-	closedDown   chan struct{} // closed when unfinished reaches zero
+	// These are fixed by New, or safe without the lock.
+	clock   clock.Clock
+	factory Factory[T]
+	config  Config
+	tracer  trace.Tracer
+	waiters sync.Pool // spent waiters, for reuse
+	tasks   tasks
 
-	hints     sync.Pool                    // entries released lately; claim checks that they are still idle
-	waiters   sync.Pool                    // spent waiters, for reuse
-	allLent   atomic.Bool                  // TryAcquire found everything lent, and nothing has changed since
-	lastEnded atomic.Pointer[AcquireError] // for reuse by callers whose context has ended
+	// stock has the idle and lent resources, and the buffered channel. Only its Claim
+	// and Return work without the lock.
+	stock stock.Stock[*entry[T]]
 
-	// mu guards this group. It is taken before an entry's trace.mu, and no factory
-	// function, custom strategy, observer or logger runs under it. What a hand-over
-	// writes comes first, to share cache lines.
+	// mu guards the rest. It is taken only by lock, and before a quota's or the
+	// tracer's own. A function that needs it says so, or is given the instant that
+	// lock returned, as now. No code of the user's runs under it.
 	mu       sync.Mutex
-	latest   instant    // the clock's last reading under the lock
-	toWake   *waiter[T] // answered, and woken once the lock is released
-	toRun    *call[T]   // started, and run once the lock is released
-	queue    queue[T]
-	loans    loanList[T]
-	stats    counters
-	maxSize  int
-	total    int  // entries in any state
-	wanted   bool // a caller left empty-handed, so one resource is readied
-	closed   bool
-	drained  bool                  // closed, with no entry left
-	closers  int                   // calls of Close that are waiting
-	era      uint64                // advanced by Invalidate
-	trust    uint64                // advanced by each sign that resources are going bad
-	idle     idleSet[T]            // the buffered channels
-	warming  list.List[*waiter[T]] // callers of Warm
-	lanes    [callKinds]lane[T]
-	throttle throttle
-	health   health
+	held     section[T]
+	phase    phase
+	queue    waitq.Queue[*waiter[T]]
+	capacity capacity
+	jobs     jobs[T]
+	pacer    pace.Pacer
+	health   health.Monitor
+	orders   list.List[*order] // the calls of Warm, Refresh and Ping that wait for creates
+	history  history
 	keeper   housekeeper
-	lastFail lastFailure
-	logs     logLimiter
-
-	unfinished    atomic.Int64 // the pool's goroutines, plus one until it has drained
-	typicalHold   typical
-	typicalCreate typical
+	counters counters
 }
+
+// A phase says whom a pool still serves.
+type phase int
+
+const (
+	serving  phase = iota
+	draining       // Shutdown: only those who already wait
+	closed
+)
 
 // New returns a pool of the resources that f makes. It does no I/O: resources are
 // created on demand, and those of c.MinIdle in the background. It refuses a bad
@@ -72,18 +69,15 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("cistern: pool %q: %w", c.Name, err)
 	}
-	p := &Pool[T]{
-		born:         time.Now(),
-		lastFastLoan: min(uint64(c.MaxUses-1), math.MaxUint64/oneLoan) * oneLoan,
-		samples:      !c.watchesLoans(),
-		usualWait:    builtinWait(c.Strategy),
-		factory:      f,
-		config:       c,
-		closedDown:   make(chan struct{}),
-		maxSize:      c.MaxSize,
-		keeper:       newHousekeeper(&c, f.Validate != nil),
-	}
-	p.unfinished.Store(1)
+	p := &Pool[T]{clock: clock.Start(), factory: f, config: c}
+	p.tasks.init()
+	p.stock.Init(p.clock, c.Rotate)
+	p.tracer.Init(c.watchesLoans())
+	p.jobs.init(&c)
+	p.pacer.Init(c.MaxConcurrentCreates)
+	p.health.Init(c.CheckTimeout, c.KeepAlive)
+	p.keeper.init(&c, f.Validate != nil)
+	p.capacity.init(&c, &p.clock, func() { p.unlock(p.lock()) })
 	p.unlock(p.lock())
 	return p, nil
 }
@@ -101,14 +95,12 @@ func (p *Pool[T]) AcquireWith(ctx context.Context, s Strategy) (Pooled[T], error
 }
 
 // TryAcquire borrows a resource only if one is ready now. After a miss, the pool
-// creates or validates one for the next time, if it can.
+// creates or validates one for the next time, if it can. Factory.Prepare is given
+// a background context, and its failure is a miss.
 //
 // With Factory.Validate set, a resource stays ready only for ValidateAfter, so a
 // caller who tries less often than that should use [FailFast] instead.
 func (p *Pool[T]) TryAcquire() (Pooled[T], bool) {
-	if p.allLent.Load() {
-		return Pooled[T]{}, false
-	}
 	r, err := p.acquire(context.Background(), onlyReady{})
 	return r, err == nil
 }
@@ -136,36 +128,6 @@ func (p *Pool[T]) DoWith(ctx context.Context, s Strategy, fn func(T) error) erro
 	return r.use(fn)
 }
 
-// Warm waits until max(1, MinIdle) resources exist, as far as the pool's size
-// allows. It returns the factory's error if a create fails first, so that a
-// service can find a wrong address or password as it starts.
-func (p *Pool[T]) Warm(ctx context.Context) error {
-	err := ctx.Err()
-	if err == nil {
-		w := newWaiter[T]()
-		w.ctx, w.parked = ctx, true
-		now := p.lock()
-		p.warming.Push(&w.node)
-		p.unlock(now)
-
-		select {
-		case <-w.answered:
-		case <-ctx.Done():
-			p.mu.Lock()
-			if w.node.Linked() {
-				w.node.Unlink()
-				w.err = ctx.Err()
-			}
-			p.mu.Unlock()
-		}
-		err = w.err
-	}
-	if err != nil {
-		return fmt.Errorf("cistern: pool %q: warming: %w", p.config.Name, err)
-	}
-	return nil
-}
-
 // Resize changes MaxSize, up or down. Surplus resources are destroyed, idle ones
 // at once and lent ones on their return. A size of 0 pauses the pool: callers
 // wait for it to grow, as their strategy allows.
@@ -175,33 +137,34 @@ func (p *Pool[T]) Resize(maxSize int) error {
 	}
 	now := p.lock()
 	defer p.unlock(now)
-	if p.closed {
+	if p.phase == closed {
 		return fmt.Errorf("cistern: pool %q: Resize: %w", p.config.Name, ErrClosed)
 	}
-	p.maxSize = maxSize
-	for p.surplus() {
-		e := p.takeIdle()
-		if e == nil {
+	p.capacity.resize(maxSize)
+	p.stock.Recall(now)
+	for p.surplus(now) {
+		it := cmp.Or(p.stock.FirstDue(), p.stock.FirstReady())
+		if it == nil {
 			break
 		}
-		p.destroy(e, ReasonResized, now)
+		p.destroy(it.Value, ReasonResized, now)
 	}
 	return nil
 }
 
 // Invalidate ensures that no resource that exists or is being created now is lent
-// again, as after a failover or a change of credentials. Open loans carry on,
-// and their resources are destroyed when they come back.
+// again, as after a failover. Open loans carry on, and their resources are destroyed
+// when they come back. To keep the old ones until new ones work, use [Pool.Refresh].
 func (p *Pool[T]) Invalidate() {
 	now := p.lock()
 	defer p.unlock(now)
-	p.era++
-	p.throttle = throttle{}
-	for kind := range destroying {
-		p.lanes[kind].giveUp()
-	}
-	p.drainIdle(func(e *entry[T]) { p.destroy(e, ReasonInvalidated, now) })
+	p.pacer.Forgive()
+	p.retireUpTo(p.history.latest, ReasonInvalidated, now)
 }
+
+// Shutdown refuses new callers with [ErrClosed], serves those who already wait, and
+// then is [Pool.Close]. If ctx ends first, those who still wait get ErrClosed too.
+func (p *Pool[T]) Shutdown(ctx context.Context) error { return p.end(ctx, draining) }
 
 // Close fails the waiting callers, cancels creates and checks, and destroys every
 // resource: idle ones at once, and lent ones when they come back.
@@ -210,98 +173,76 @@ func (p *Pool[T]) Invalidate() {
 // first, the error wraps ctx's and names the open loans and the factory calls
 // still running; the clean-up carries on. Close may be called more than once,
 // and concurrently.
-func (p *Pool[T]) Close(ctx context.Context) error {
+func (p *Pool[T]) Close(ctx context.Context) error { return p.end(ctx, closed) }
+
+func (p *Pool[T]) end(ctx context.Context, next phase) error {
 	now := p.lock()
-	p.closed = true
-	p.closers++
-	for kind := range destroying {
-		p.lanes[kind].cancel()
-	}
-	p.drainIdle(func(e *entry[T]) { p.destroy(e, ReasonClosed, now) })
-	p.wakeBy(p.keeper.sweepAt, now)
+	p.enter(next, now)
+	p.tasks.closers++
 	p.unlock(now)
 
 	select {
-	case <-p.closedDown:
+	case <-p.tasks.done:
 		return nil
 	case <-ctx.Done():
 	}
+	cause := ctx.Err()
 	now = p.lock()
 	defer p.unlock(now)
-	p.closers--
-	if p.unfinished.Load() == 0 {
+	p.enter(closed, now)
+	if p.tasks.closers--; p.tasks.unfinished.Load() == 0 {
 		return nil
 	}
-	return p.closeError(ctx.Err(), now)
+	return p.closeError(cause, now)
 }
 
-// idleSet holds the idle entries in three buffered channels, which are used in
-// this order and only under Pool.mu. A single channel would lend every entry in
-// turn, so none would ever be idle for long and the pool could not shrink.
-type idleSet[T any] struct {
-	warm   chan *entry[T] // the fast entries, some of which are lent; empty while anyone waits
-	recent chan *entry[T] // frozen, and used or wanted since the last sweep
-	spare  chan *entry[T] // the rest, most recently used first
-}
-
-// frozen counts the entries that are certain to be idle.
-func (s *idleSet[T]) frozen() int { return len(s.recent) + len(s.spare) }
-
-// reserve makes room for n entries in each channel, so that no send blocks.
-func (s *idleSet[T]) reserve(n int) {
-	if n <= cap(s.warm) {
+// enter moves the pool on to the next phase.
+func (p *Pool[T]) enter(next phase, now instant) {
+	if p.phase == closed {
 		return
 	}
-	for _, ch := range []*chan *entry[T]{&s.warm, &s.recent, &s.spare} {
-		larger := make(chan *entry[T], max(2*n, 4))
-		for len(*ch) > 0 {
-			larger <- <-*ch
-		}
-		*ch = larger
+	p.stock.Recall(now)
+	if p.phase = next; next == closed {
+		p.retireUpTo(p.history.latest, ReasonClosed, now)
 	}
 }
 
-// takeIdle removes the idle entry that is next in line, or returns nil.
-func (p *Pool[T]) takeIdle() *entry[T] {
-	for len(p.idle.warm) > 0 {
-		if e := <-p.idle.warm; p.freeze(e) {
-			return e
-		}
-	}
-	switch {
-	case len(p.idle.recent) > 0:
-		return <-p.idle.recent
-	case len(p.idle.spare) > 0:
-		return <-p.idle.spare
-	}
-	return nil
+// tasks counts what Close waits for.
+type tasks struct {
+	unfinished atomic.Int64  // the pool's goroutines, plus one until it has drained
+	done       chan struct{} // closed when that reaches zero
+
+	// These need the pool's lock.
+	drained bool // the pool is closed, and has no resource left
+	closers int  // the calls of Close that are waiting
 }
 
-// takeLive is takeIdle that destroys the expired entries on its way.
-func (p *Pool[T]) takeLive(now instant) *entry[T] {
-	for {
-		e := p.takeIdle()
-		if e == nil || now < e.expiresAt {
-			return e
-		}
-		p.destroy(e, ReasonLifetime, now)
+func (t *tasks) init() {
+	t.done = make(chan struct{})
+	t.begin()
+}
+
+func (t *tasks) begin() { t.unfinished.Add(1) }
+
+func (t *tasks) end() {
+	if t.unfinished.Add(-1) == 0 {
+		close(t.done)
 	}
 }
 
-// drainIdle removes every idle entry and passes it to fn.
-func (p *Pool[T]) drainIdle(fn func(*entry[T])) {
-	for e := p.takeIdle(); e != nil; e = p.takeIdle() {
-		fn(e)
-	}
+// spawn runs fn on a goroutine that Close waits for.
+func (t *tasks) spawn(fn func()) {
+	t.begin()
+	go func() {
+		defer t.end()
+		fn()
+	}()
 }
 
-// settle freezes every fast entry. Afterwards the pool's counts are exact, and
-// each acquire and release takes the lock, and so sees what changed under it.
-// The cost is one step for each thaw since the last settle, whatever the size.
-func (p *Pool[T]) settle() {
-	for len(p.idle.warm) > 0 {
-		if e := <-p.idle.warm; p.freeze(e) {
-			p.idle.recent <- e
-		}
+// drain notes that the closed pool has no resource left. It needs the pool's lock.
+func (t *tasks) drain() {
+	if !t.drained {
+		t.drained = true
+		t.end()
 	}
 }

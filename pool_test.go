@@ -60,20 +60,6 @@ func TestTheLimitCountsDestroysInFlight(t *testing.T) {
 	})
 }
 
-func TestAnEndedContextTakesNothing(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		for idle := range 2 {
-			_, err := r.Acquire(ended())
-			require.ErrorIs(t, err, context.Canceled)
-			require.ErrorIs(t, r.Do(ended(), func(*ct.Resource) error { return errBoom }), context.Canceled)
-			require.ErrorIs(t, r.Warm(ended()), context.Canceled)
-			synctest.Wait()
-			assert.Equal(t, idle, r.fake.Calls(ct.OpNew))
-			r.cycle()
-		}
-	})
-}
-
 func TestTryAcquireReadiesOneForNextTime(t *testing.T) {
 	for _, after := range []time.Duration{time.Second, cistern.Always} {
 		scenario(t, config{MaxSize: 3, ValidateAfter: after}, func(t *testing.T, r *rig) {
@@ -97,17 +83,6 @@ func TestTryAcquireReadiesOneForNextTime(t *testing.T) {
 	}
 }
 
-func TestTryAcquireLooksPastAStaleResource(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		want := r.staleAndFresh()
-		r.Stats()
-		l, ok := r.TryAcquire()
-		require.True(t, ok)
-		defer l.Release()
-		assert.Same(t, want, l.Value())
-	})
-}
-
 func TestTryAcquireSeesAReturnToAnExhaustedPool(t *testing.T) {
 	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
 		l := r.take()
@@ -120,30 +95,6 @@ func TestTryAcquireSeesAReturnToAnExhaustedPool(t *testing.T) {
 		}
 		l.Release()
 	})
-}
-
-func TestWarm(t *testing.T) {
-	for minIdle, want := range map[int]int{0: 1, 3: 3, 25: 25} {
-		scenario(t, config{MaxSize: 30, MinIdle: minIdle}, func(t *testing.T, r *rig) {
-			require.NoError(t, r.Warm(t.Context()))
-			assert.Equal(t, want, r.fake.Live())
-			assert.Zero(t, timed(func() { require.NoError(t, r.Warm(t.Context())) }))
-			sleep(time.Second)
-			assert.Equal(t, want, r.fake.Calls(ct.OpNew))
-		}, always(ct.OpNew, ct.Delay(50*ms)))
-	}
-}
-
-func TestWarmSaysWhyItFailed(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		for range 5 {
-			require.ErrorIs(t, r.Warm(t.Context()), errBoom)
-		}
-		r.fake.On(ct.OpNew, ct.Hang())
-		require.ErrorIs(t, r.Warm(within(t, time.Second)), context.DeadlineExceeded)
-		time.AfterFunc(time.Second, func() { _ = r.Close(ended()) })
-		require.ErrorIs(t, r.Warm(t.Context()), cistern.ErrClosed)
-	}, always(ct.OpNew, ct.Fail(errBoom)))
 }
 
 func TestResizeUpServesWaiters(t *testing.T) {
@@ -339,4 +290,53 @@ func TestAThousandPoolsLeaveNothing(t *testing.T) {
 	}
 	assert.Zero(t, fake.Live())
 	goleak.VerifyNone(t)
+}
+
+func TestShutdownServesThoseWhoWaitAndNobodyElse(t *testing.T) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+		together.Run(11, func(i int) {
+			if i < 10 {
+				assert.NoError(t, r.Do(t.Context(), holdFor(100*ms)))
+				return
+			}
+			time.Sleep(ms)
+			time.AfterFunc(ms, func() {
+				assert.ErrorIs(t, r.Do(t.Context(), use), cistern.ErrClosed)
+				assert.True(t, r.Stats().Closed)
+			})
+			assert.Equal(t, 549*ms, timed(func() { assert.NoError(t, r.Shutdown(t.Context())) }))
+			assert.Zero(t, r.fake.Live())
+		})
+	}, always(ct.OpNew, ct.Delay(50*ms)))
+}
+
+func TestAShutdownThatRunsOutOfTimeIsAClose(t *testing.T) {
+	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+		r.take()
+		c := r.queue()
+		require.ErrorContains(t, r.Shutdown(within(t, time.Second)), "open loans: 1")
+		require.ErrorIs(t, c.wait().err, cistern.ErrClosed)
+		assert.Equal(t, time.Second, c.took)
+	})
+}
+
+func TestRotateGivesEveryResourceAnEqualShare(t *testing.T) {
+	for name, option := range map[string]option{"plain": noValidate, "checks": always(ct.OpValidate, ct.Delay(ms)), "resets": withReset} {
+		for _, interval := range []time.Duration{ms, 30 * ms, 400 * ms} {
+			for _, minIdle := range []int{0, 2} {
+				scenario(t, config{Rotate: true, MinIdle: minIdle}, func(t *testing.T, r *rig) {
+					r.fill(5)
+					shares, size := map[int]int{}, r.fake.Live()
+					for range 200 * size {
+						shares[r.cycle().ID]++
+						sleep(interval)
+					}
+					require.Len(t, shares, size)
+					for _, share := range shares {
+						assert.InDelta(t, 200, share, 20, "%s, each %v: %v", name, interval, shares)
+					}
+				}, option)
+			}
+		}
+	}
 }

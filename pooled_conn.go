@@ -6,7 +6,54 @@ import (
 	"log/slog"
 	"runtime"
 	"time"
+
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/health"
+	"github.com/cistern/cistern/internal/lifespan"
+	"github.com/cistern/cistern/internal/loanstate"
+	"github.com/cistern/cistern/internal/stock"
+	"github.com/cistern/cistern/internal/trace"
 )
+
+// An entry is one resource and the pool's records of it. It has one owner at any
+// moment, and only that owner moves it on:
+//
+//	             put                lend, Claim
+//	creating ──────────▶  idle  ─────────────────▶  lent ──▶ detached
+//	 (a job)           (the stock) ◀───────────── (its holder)
+//	                      │  ▲       put, Return     │
+//	                      ▼  │ put                   │
+//	                 validating, resetting ◀─────────┤
+//	                     (a job)                     │
+//	                      ▼                          │ discard, reclaim
+//	                 destroying (a job) ◀────────────┘
+//
+// put destroys whatever may not be lent again, from any state. Every move is made
+// under the pool's lock, but for the stock's Claim and Return.
+type entry[T any] struct {
+	item stock.Item[*entry[T]]
+
+	// These are fixed once the resource is created.
+	pool     *Pool[T]
+	salt     uint64 // sets its loans apart from other entries' in the tracer's lottery
+	vetted   bool   // the holder has work to do as a loan ends
+	value    T
+	closable closable // value, if it has the method
+	ordered  event    // the start of its create
+	created  event    // the end of it
+
+	note trace.Note
+
+	// These are guarded by the pool's lock.
+	life         lifespan.Span
+	health       health.Record
+	proven       event          // the end of its create or of its latest check
+	checkedLoans loanstate.Loan // its loans at that time
+	used         bool           // it has come back from a loan, and is not yet reset or idle
+	leaked       bool           // the open loan has been reported
+}
+
+type closable interface{ IsClosed() bool }
 
 // Pooled stands for one loan of a resource; copies stand for the same loan.
 //
@@ -15,14 +62,16 @@ import (
 // neither does one on the zero Pooled. So a deferred Release is always safe.
 type Pooled[T any] struct {
 	entry      *entry[T]
-	loan       uint64 // entry.state while this loan is open
+	loan       loanstate.Loan
 	borrowedAt instant
-	traced     bool // its stack and hold time are recorded
+	weight     uint32 // how many loans its hold time stands for; 0 if it is not timed
 }
+
+func (r Pooled[T]) seed() uint64 { return r.entry.salt + uint64(r.loan) }
 
 // Value returns the resource. It panics if the holder has ended the loan.
 func (r Pooled[T]) Value() T {
-	if r.entry == nil || !isOpen(r.entry.state.Load(), r.loan) {
+	if r.entry == nil || !r.entry.item.State.Load().IsOpen(r.loan) {
 		panic("cistern: Value" + notOpen)
 	}
 	return r.entry.value
@@ -35,7 +84,7 @@ func (r Pooled[T]) BorrowedAt() time.Time {
 	if r.entry == nil {
 		return time.Time{}
 	}
-	return r.entry.pool.born.Add(r.borrowedAt)
+	return r.entry.pool.clock.Time(r.borrowedAt)
 }
 
 // CreatedAt returns when the resource was created.
@@ -43,7 +92,7 @@ func (r Pooled[T]) CreatedAt() time.Time {
 	if r.entry == nil {
 		return time.Time{}
 	}
-	return r.entry.pool.born.Add(r.entry.createdAt)
+	return r.entry.pool.clock.Time(r.entry.life.Born())
 }
 
 // Release hands the resource back for reuse. It asks Factory.Reusable, and waits
@@ -53,7 +102,7 @@ func (r Pooled[T]) Release() { r.release(nil) }
 // Discard hands the resource back to be destroyed in the background. As one broken
 // resource is seldom alone, the others are validated before their next loan.
 func (r Pooled[T]) Discard() {
-	if r.beginEnding() {
+	if first, ours := r.beginEnding(); first && ours {
 		r.handBack(discard)
 	}
 }
@@ -62,13 +111,14 @@ func (r Pooled[T]) Discard() {
 // destroy it, unless ReclaimAfter already has. It panics if the holder has ended
 // the loan.
 func (r Pooled[T]) Detach() T {
-	v := r.Value()
-	if r.beginEnding() {
-		r.handBack(detach)
-	} else if r.entry.state.Load()&reclaimed == 0 {
+	first, ours := r.beginEnding()
+	if !first {
 		panic("cistern: Detach" + notOpen)
 	}
-	return v
+	if ours {
+		r.handBack(detach)
+	}
+	return r.entry.value
 }
 
 // A verdict says what becomes of a resource as its loan ends.
@@ -76,10 +126,12 @@ type verdict int
 
 const (
 	reuse       verdict = iota
+	reuseFailed         // the loan ended in an error, but Reusable keeps the resource
 	discard             // the holder says that it is broken
 	unusable            // Reusable or its default says so
 	interrupted         // unusable after a context ended, which says nothing of the others
 	detach
+	recheck // Ping has it validated
 )
 
 func (r Pooled[T]) use(fn func(T) error) error {
@@ -93,49 +145,53 @@ func (r Pooled[T]) use(fn func(T) error) error {
 	return err
 }
 
+// release ends a loan whose work returned err. It takes no lock if the resource circulates.
 func (r Pooled[T]) release(err error) {
 	e := r.entry
 	if e == nil {
 		return
 	}
-	held := r.loan
-	if e.vetted || err != nil {
-		if !r.beginEnding() || !r.vet(err) {
+	p, begun := e.pool, e.vetted || err != nil
+	if begun {
+		if first, ours := r.beginEnding(); !first || !ours || !r.vet(err) {
 			return
 		}
-		held |= ending
 	}
-	// Nothing is written to the entry before this swap: a second release would
-	// race with the next holder.
-	if e.state.CompareAndSwap(held|fast, idleAfter(r.loan)|fast) {
-		p := e.pool
-		p.hints.Put(e)
-		if r.traced || p.config.Observer.Released != nil {
-			now := p.now()
-			if r.traced {
-				e.trace.returned(r.loan, now)
-			}
-			r.recordHold(now - r.borrowedAt)
+	// Nothing is written to the entry before one of these swaps has succeeded: a second
+	// release would race with the next holder.
+	if p.stock.Return(&e.item, r.loan, begun) {
+		if long := p.tracer.SeenLong(r.borrowedAt); long || r.weight != 0 || p.config.Observer.Released != nil {
+			now := p.clock.Now()
+			e.item.NoteReturn(r.loan, now)
+			r.recordHold(now-r.borrowedAt, long, err == nil)
 		}
-	} else if held&ending != 0 || r.beginEnding() {
+		return
+	}
+	if !begun {
+		if first, ours := r.beginEnding(); !first || !ours {
+			return
+		}
+	}
+	if err == nil {
 		r.handBack(reuse)
+	} else {
+		r.handBack(reuseFailed)
 	}
 }
 
-// beginEnding reports whether it falls to this call to hand the resource back.
-func (r Pooled[T]) beginEnding() bool {
+// beginEnding reports whether this is the first call to end the loan, and if so,
+// whether the resource is still the holder's to hand back.
+func (r Pooled[T]) beginEnding() (first, ours bool) {
 	if r.entry == nil {
-		return false
+		return false, false
 	}
-	state, first := r.entry.beginEnding(r.loan)
-	if first && state&reclaimed != 0 {
-		p := r.entry.pool
-		held := p.now() - r.borrowedAt
-		p.logReturn(held, r.stack())
-		r.recordHold(held)
-		return false
+	first, reclaimed := r.entry.item.State.BeginEnding(r.loan)
+	if reclaimed {
+		held := r.entry.pool.clock.Now() - r.borrowedAt
+		r.entry.pool.config.logReturn(held, r.entry.note.Read(r.loan))
+		r.recordHold(held, true, false)
 	}
-	return first
+	return first, !reclaimed
 }
 
 // vet reports whether the resource is fit for another loan. If it is not, or the
@@ -149,80 +205,93 @@ func (r Pooled[T]) vet(err error) (fit bool) {
 		defer r.handBack(v)
 		if panicked := recover(); panicked != nil {
 			failure := panicError("Reusable", panicked)
-			p.noteFailure(slog.LevelError, "Reusable panicked", failure, p.lock())
-			p.mu.Unlock()
+			now := p.lock()
+			p.noteFailure(slog.LevelError, "Reusable panicked", failure, now)
+			p.unlock(now)
 		}
 	}()
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		v = interrupted
 	}
 	if p.factory.Reusable != nil {
-		return p.factory.Reusable(e.value, err)
+		fit = p.factory.Reusable(e.value, err)
+	} else {
+		fit = err == nil && (e.closable == nil || !e.closable.IsClosed())
 	}
-	return err == nil && (e.closable == nil || !e.closable.IsClosed())
+	if fit && err == nil && p.config.TrustUse && p.factory.Validate != nil {
+		e.item.TrustUntil(clock.Add(p.clock.Now(), p.config.ValidateAfter))
+	}
+	return fit
+}
+
+// endWithCheck ends a loan, and has the resource validated. It returns that job, or
+// nil if the resource is gone.
+func (r Pooled[T]) endWithCheck() *job[T] {
+	if first, ours := r.beginEnding(); !first || !ours {
+		return nil
+	}
+	return r.handBack(recheck)
 }
 
 // convoyHold is the hold below which handing over to a waiter costs more than the
 // loan itself. Such callers, left alone, keep each other queueing for ever.
 const convoyHold = 250 * time.Nanosecond
 
-// handBack ends, under the lock, a loan that is marked as ending.
-func (r Pooled[T]) handBack(v verdict) {
+// handBack takes the lock to end a loan that is marked as ending. It returns the
+// check that it started for Ping, if any.
+func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 	e, p := r.entry, r.entry.pool
 	now := p.lock()
-	held, contended := now-r.borrowedAt, p.queue.Len() > 0
-	if e.state.Load()&fast != 0 {
-		p.settle()
-	}
-	var leakedAt stack
-	leaked := e.leaked
+	held, contended, leaked := max(0, now-r.borrowedAt), p.queue.Len() > 0, e.leaked
+	var leakedAt trace.Stack
 	if leaked {
-		leakedAt = r.stack()
+		leakedAt = e.note.Read(r.loan)
 	}
-	e.node.Unlink()
-	e.state.Store(idleAfter(r.loan))
-	e.movedAt, e.leaked = now, false
+	p.stock.EndLoan(&e.item, now)
+	p.capacity.loanEnded(held, v == reuse, now)
+	e.used, e.leaked = true, false
 
 	switch v {
-	case reuse:
-		p.put(e, returned, now)
+	case reuse, reuseFailed:
+		p.put(e, false, now)
 	case discard:
 		p.destroy(e, ReasonDiscarded, now)
-		p.distrustAfterDiscard(now)
+		p.distrust(now)
 	case unusable:
 		p.destroy(e, ReasonUnusable, now)
-		p.distrustAfterDiscard(now)
+		p.distrust(now)
 	case interrupted:
 		p.destroy(e, ReasonUnusable, now)
 	case detach:
-		p.total--
-		p.stats.detached++
+		p.capacity.free()
+		p.counters.detached++
+	case recheck:
+		if e.ordered <= p.history.retired {
+			p.put(e, false, now)
+		} else {
+			check = p.validate(e, false, now)
+			check.ended = make(chan struct{})
+		}
 	}
 	p.unlock(now)
 
 	if leaked {
-		p.logReturn(held, leakedAt)
+		p.config.logReturn(held, leakedAt)
 	}
-	r.recordHold(held)
+	r.recordHold(held, p.tracer.IsLong(held), v == reuse)
 	if contended && held < convoyHold {
 		runtime.Gosched() // lets the queue drain before this caller joins it again
 	}
+	return check
 }
 
-// longHold divides short loans from long ones. Package sizing relies on the value.
-const longHold = time.Millisecond
-
-// recordHold takes in the length of a loan that has ended. Traced loans are a fair
-// sample of the short ones, and a long one is too telling to drop.
-func (r Pooled[T]) recordHold(held time.Duration) {
+// recordHold takes in the length of a loan that has ended. long says that the pool
+// would have learned it even if the loan had not been picked to be timed.
+func (r Pooled[T]) recordHold(held time.Duration, long, ok bool) {
 	p := r.entry.pool
-	if r.traced || held > longHold {
-		p.typicalHold.observe(held)
-		p.stats.holdTime.record(held)
-	}
-	if observe := p.config.Observer.Released; observe != nil {
+	observe := p.config.Observer.Released
+	p.tracer.Ended(held, r.weight, long || (observe != nil && p.tracer.IsLong(held)), ok)
+	if observe != nil {
 		observe(ReleaseEvent{Pool: p.config.Name, Held: held})
 	}
 }
-
-func (r Pooled[T]) stack() stack { return r.entry.trace.stackOf(r.loan) }

@@ -72,9 +72,9 @@ func TestAnEndedLoanPanicsOnUse(t *testing.T) {
 		for _, end := range []func(loan){loan.Release, loan.Discard, func(l loan) { l.Detach() }} {
 			l := r.take()
 			end(l)
-			for _, misuse := range []func() *ct.Resource{l.Value, l.Detach} {
+			for name, misuse := range map[string]func() *ct.Resource{"Value": l.Value, "Detach": l.Detach} {
 				func() {
-					defer func() { assert.Contains(t, recover(), "loan that has ended") }()
+					defer func() { assert.Contains(t, recover(), name+" called on a loan that has ended") }()
 					misuse()
 				}()
 			}
@@ -108,7 +108,7 @@ func TestDetachFreesThePlaceAndKeepsTheResource(t *testing.T) {
 func TestBorrowTimesAreExactHoweverBusy(t *testing.T) {
 	eachPath(t, func(t *testing.T, r *rig) {
 		created := time.Now()
-		r.traffic(time.Microsecond, 1030*time.Microsecond)
+		r.traffic(time.Microsecond, 6030*time.Microsecond)
 		borrowed, l := time.Now(), r.take()
 		sleep(time.Second)
 		assert.Zero(t, l.BorrowedAt().Sub(borrowed))

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +21,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -280,3 +284,58 @@ func (b *logBook) with(text string) (lines []string) {
 	}
 	return lines
 }
+
+// rush has n callers arrive at once, and returns the longest wait.
+func (r *rig) rush(n int, hold time.Duration) time.Duration {
+	waits := make([]time.Duration, n)
+	together.Run(n, func(i int) {
+		waits[i] = timed(func() {
+			assert.NoError(r.t, r.Do(r.t.Context(), func(*ct.Resource) error { time.Sleep(hold); return nil }))
+		}) - hold
+	})
+	return slices.Max(waits)
+}
+
+// arrivals starts a caller at each interval for the given time, and waits for them all.
+// Each is told when it arrived.
+func arrivals(interval, total time.Duration, caller func(at time.Duration)) {
+	together.Run(int(total/interval), func(i int) {
+		at := time.Duration(i) * interval
+		time.Sleep(at)
+		caller(at)
+	})
+}
+
+func holdFor(d time.Duration) func(*ct.Resource) error {
+	return func(*ct.Resource) error { time.Sleep(d); return nil }
+}
+
+// every takes the step in each nth call, beginning with the first, and otherwise the other.
+func every(n int64, step, other ct.Step) ct.Step {
+	var calls atomic.Int64
+	return func(ctx context.Context) error {
+		if calls.Add(1)%n == 1 {
+			return step(ctx)
+		}
+		return other(ctx)
+	}
+}
+
+// oneAtATime is a backend that answers its calls in order, each in d.
+func oneAtATime(d time.Duration) ct.Step {
+	turn := make(chan struct{}, 1)
+	return func(ctx context.Context) error {
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+			return ct.Delay(d)(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+var raceDetector = func() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}()

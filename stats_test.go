@@ -2,9 +2,6 @@ package cistern_test
 
 import (
 	"context"
-	"encoding/json"
-	"maps"
-	"math"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -15,6 +12,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/together"
 )
 
 func TestStatsCountEveryOutcome(t *testing.T) {
@@ -36,11 +34,11 @@ func TestStatsCountEveryOutcome(t *testing.T) {
 		assert.InEpsilon(t, 5*time.Second, s.WaitTime.Quantile(1), 0.15)
 		assert.Zero(t, s.WaitTime.Quantile(0.5))
 		assert.Equal(t, 20*ms, s.CreateTime.Sum())
-		assert.Less(t, s.HoldTime.Count(), int64(1000), "sampled")
+		assert.EqualValues(t, 1000, s.HoldTime.Count())
 		s.WaitTime, s.HoldTime, s.CreateTime = cistern.Histogram{}, cistern.Histogram{}, cistern.Histogram{}
 		assert.Equal(t, cistern.Stats{
-			Name: "db", MaxSize: 2, Total: 2, InUse: 2, Waiting: 1,
-			Acquired: 1002, Waited: 2, Timeouts: 1, Rejected: 1, Canceled: 2, Failed: 1, Exhausted: 4,
+			Name: "db", MaxSize: 2, Limit: 2, Total: 2, InUse: 2, Waiting: 1,
+			Acquired: 1002, Waited: 2, Timeouts: 1, Rejected: 1, Canceled: 2, Failed: 1, Deadlines: 1, Exhausted: 4,
 			Created: 2, CreateFailures: 1, LastError: "boom", LastErrorAt: start,
 		}, s)
 
@@ -106,55 +104,66 @@ func TestTheObserverSeesEveryLoan(t *testing.T) {
 	}, always(ct.OpNew, ct.Delay(ms)))
 }
 
-// holds makes one loan for each duration, and returns their histogram.
-func (r *rig) holds(durations ...time.Duration) cistern.Histogram {
-	before := r.Stats().HoldTime
-	for _, d := range durations {
-		l := r.take()
-		time.Sleep(d)
-		l.Release()
-		time.Sleep(ms) // slow enough not to be sampled
+func TestWatchingAPoolChangesNothingThatItLends(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.fill(4)
+		sleep(time.Minute)
+		first := r.cycle()
+		for range 20 {
+			r.Stats()
+			r.Loans()
+			assert.Same(t, first, r.cycle())
+		}
+	}, noValidate)
+}
+
+func TestHoldTimeAgreesWithTheRealHolds(t *testing.T) {
+	const short, long = 10 * time.Microsecond, 2500 * time.Microsecond
+	oneIn := func(n int) func(int) time.Duration {
+		return func(i int) time.Duration {
+			if i%n == 0 {
+				return long
+			}
+			return short
+		}
 	}
-	return r.Stats().HoldTime.Sub(before)
-}
-
-func TestQuantilesAreWithinFifteenPercentAtEveryScale(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		for d := time.Duration(1); d < 365*24*time.Hour; d += d/20 + 1 {
-			h := r.holds(d)
-			require.InEpsilon(t, d, h.Quantile(0.5), 0.15)
-			require.Equal(t, d, h.Sum())
-		}
-	})
-}
-
-func TestHistogram(t *testing.T) {
-	scenario(t, config{}, func(t *testing.T, r *rig) {
-		h := r.holds(append(slices.Repeat([]time.Duration{ms}, 99), time.Second)...)
-		assert.EqualValues(t, 100, h.Count())
-		assert.Equal(t, []int64{0, 99, 99}, []int64{h.CountAtMost(ms / 2), h.CountAtMost(ms), h.CountAtMost(500 * ms)})
-		assert.InDelta(t, 1.099, h.Seconds(), 1e-9)
-		for q, want := range map[float64]time.Duration{-1: ms, 0: ms, 0.5: ms, 0.99: ms, 0.991: time.Second, 1: time.Second, 2: time.Second} {
-			assert.InEpsilon(t, want, h.Quantile(q), 0.15, q)
-		}
-		assert.Zero(t, h.Quantile(math.NaN()))
-		assert.Zero(t, cistern.Histogram{}.Quantile(0.5))
-		assert.Equal(t, map[time.Duration]int64{ms: 99, time.Second: 1}, maps.Collect(h.Buckets()))
-		assert.Equal(t, "n=100 p50=889µs p99=889µs max=889ms", h.String())
-
-		text, err := json.Marshal(r.Stats())
-		require.NoError(t, err)
-		assert.Contains(t, string(text), `"HoldTime":{"Count":100,"Sum":1.099,`)
-	})
-}
-
-func TestTheSumOfHoldsOutlastsADuration(t *testing.T) {
-	scenario(t, config{MaxSize: 1000}, func(t *testing.T, r *rig) {
-		const year = 365 * 24 * time.Hour
-		r.rush(1000, year)
-		h := r.Stats().HoldTime
-		assert.Equal(t, cistern.Never, h.Sum())
-		assert.InEpsilon(t, 1000*year.Seconds(), h.Seconds(), 1e-9)
-		assert.Equal(t, ms, r.holds(ms).Sum())
-	})
+	observed := cistern.Observer{Released: func(cistern.ReleaseEvent) {}}
+	for name, tc := range map[string]struct {
+		config  config
+		callers int
+		hold    func(i int) time.Duration
+	}{
+		"rare long holds":  {config{}, 4, oneIn(250)},
+		"a lone caller":    {config{}, 1, oneIn(250)},
+		"with a queue":     {config{MaxSize: 2}, 8, oneIn(250)},
+		"with an observer": {config{Observer: observed}, 4, oneIn(250)},
+		"a period of 256":  {config{}, 4, oneIn(256)},
+		"a period of 2":    {config{}, 4, func(i int) time.Duration { return short << (i % 2 * 2) }},
+		"a change of pace": {config{}, 4, func(i int) time.Duration { return []time.Duration{short, 50 * ms}[i/9800] }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, tc.config, func(t *testing.T, r *rig) {
+				const loans = 40_000
+				var holds []time.Duration
+				var sum time.Duration
+				for i := range loans {
+					holds = append(holds, tc.hold(i/tc.callers))
+					sum += holds[i]
+				}
+				together.Run(tc.callers, func(caller int) {
+					time.Sleep(time.Duration(caller) * long / 2)
+					for i := range loans / tc.callers {
+						assert.NoError(t, r.Do(t.Context(), holdFor(tc.hold(i))))
+					}
+				})
+				slices.Sort(holds)
+				h := r.Stats().HoldTime
+				assert.InEpsilon(t, loans, h.Count(), 0.15)
+				assert.InEpsilon(t, sum, h.Sum(), 0.3)
+				for _, q := range []float64{0.25, 0.9, 0.99} {
+					assert.InEpsilon(t, holds[int(q*loans)], h.Quantile(q), 0.15, q)
+				}
+			}, noValidate)
+		})
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/cistern/cistern/internal/clock"
 )
 
 // A Strategy decides how long a caller waits. It is asked once per acquire, and
@@ -17,8 +19,8 @@ type Strategy interface {
 // Load is the state of the pool as a caller joins its queue.
 type Load struct {
 	Waiting      int           // callers ahead of this one
-	Exhausted    bool          // loans and earlier callers take up all of MaxSize
-	ExpectedWait time.Duration // from the queue and recent hold times; 0 when unknown
+	Exhausted    bool          // loans and earlier callers take up all of MaxSize, AutoSize's limit or the quota
+	ExpectedWait time.Duration // from the queue, and recent holds, checks and resets; 0 when unknown
 	ExpectedHold time.Duration // a recent typical hold; 0 when unknown
 }
 
@@ -95,13 +97,17 @@ type shed struct{ next Strategy }
 func (s shed) String() string { return "shed(" + strategyText(s.next) + ")" }
 
 func (s shed) MaxWait(ctx context.Context, load Load) time.Duration {
-	// A caller who waits only for a check is let through. Hold times are learned
-	// from loans, so refusing those too could keep a bad estimate for ever.
-	queues := load.Exhausted || load.ExpectedWait > 0
 	// An overloaded queue grows until its last caller just fits, so without a
 	// margin every caller would finish at its deadline, and half of them late.
-	wait := add(load.ExpectedWait, load.ExpectedWait/5)
-	if deadline, ok := ctx.Deadline(); ok && queues && time.Until(deadline) < add(wait, load.ExpectedHold) {
+	needed := clock.Add(load.ExpectedWait, load.ExpectedWait/5)
+	// Estimates are learned from loans, so refusing callers whom the pool has room for
+	// could keep a bad one for ever.
+	if load.Exhausted {
+		needed = clock.Add(needed, load.ExpectedHold)
+	} else if load.Waiting == 0 {
+		needed = 0
+	}
+	if deadline, ok := ctx.Deadline(); ok && needed > 0 && time.Until(deadline) < needed {
 		return 0
 	}
 	return s.next.MaxWait(ctx, load)
@@ -112,22 +118,6 @@ func orDefault(s Strategy) Strategy {
 		return defaultStrategy
 	}
 	return s
-}
-
-// builtinWait returns what s answers when it does not refuse, or 0 if any part of
-// it is the user's code.
-func builtinWait(s Strategy) time.Duration {
-	switch s := s.(type) {
-	case timeout:
-		return time.Duration(s)
-	case failFast:
-		return defaultWait
-	case maxWaiters:
-		return builtinWait(s.next)
-	case shed:
-		return builtinWait(s.next)
-	}
-	return 0
 }
 
 // checkStrategy looks for a bad argument in a chain of built-in strategies.

@@ -170,3 +170,38 @@ func TestOneLongLoanDoesNotMakeShedRefuseAnIdlePool(t *testing.T) {
 		require.NoError(t, r.Do(within(t, time.Second), use), "it waits only for a validation")
 	}, always(ct.OpValidate, ct.Delay(ms)))
 }
+
+func TestOneLongLoanDoesNotMakeShedRefuseAnEmptyPool(t *testing.T) {
+	scenario(t, config{Strategy: cistern.Shed(nil)}, func(t *testing.T, r *rig) {
+		r.rush(1, time.Minute)
+		for range 5 {
+			sleep(15 * time.Minute)
+			together.Run(3, func(int) { assert.NoError(t, r.Do(within(t, time.Second), holdFor(ms))) })
+		}
+	}, always(ct.OpNew, ct.Delay(10*ms)))
+}
+
+func TestTheExpectedWaitCountsAllThatKeepsAResourceBusy(t *testing.T) {
+	slow := ct.Delay(9 * ms)
+	for name, tc := range map[string]struct {
+		config  config
+		options []option
+	}{
+		"resets":  {config{}, []option{withReset, always(ct.OpReset, slow)}},
+		"checks":  {config{ValidateAfter: cistern.Always}, []option{always(ct.OpValidate, slow)}},
+		"creates": {config{MaxUses: 1}, []option{always(ct.OpNew, slow)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tc.config.MaxSize = 2
+			scenario(t, tc.config, func(t *testing.T, r *rig) {
+				arrivals(2*ms, 500*ms, func(at time.Duration) {
+					var told time.Duration
+					spy := strategyFunc(func(_ context.Context, l cistern.Load) time.Duration { told = l.ExpectedWait; return cistern.Never })
+					if took := timed(func() { assert.NoError(t, r.DoWith(t.Context(), spy, holdFor(ms))) }); at > 200*ms {
+						assert.InEpsilon(t, took, told, 0.25)
+					}
+				})
+			}, tc.options...)
+		})
+	}
+}

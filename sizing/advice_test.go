@@ -181,7 +181,6 @@ func TestTheLoadIsRightWhenHoldTimesAreSampled(t *testing.T) {
 				})
 			}
 			advice := s.run(requests, 4, tc.hold, nil)
-			assert.Less(t, s.pool.Stats().HoldTime.Count(), int64(requests*9/10), "sampled")
 			assert.InEpsilon(t, 4+tc.slowLoad, advice.Load, 0.1, advice)
 			assert.Equal(t, tc.slowLoad > 0, advice.Diagnosis == sizing.SlowHolders, advice)
 		})

@@ -12,12 +12,18 @@ type Node[V any] struct {
 // Linked reports whether n is in a list.
 func (n *Node[V]) Linked() bool { return n.list != nil }
 
+// In reports whether n is in l.
+func (n *Node[V]) In(l *List[V]) bool { return n.list == l }
+
 // Next returns the node after n, or nil.
 func (n *Node[V]) Next() *Node[V] { return n.next }
 
-// Unlink takes n out of the list that it is in.
+// Unlink takes n out of the list that it is in, if any.
 func (n *Node[V]) Unlink() {
 	l := n.list
+	if l == nil {
+		return
+	}
 	if n.prev == nil {
 		l.front = n.next
 	} else {
@@ -48,13 +54,31 @@ func (l *List[V]) Front() *Node[V] { return l.front }
 func (l *List[V]) Back() *Node[V] { return l.back }
 
 // Push appends n, which must not be linked.
-func (l *List[V]) Push(n *Node[V]) {
-	n.prev, n.list = l.back, l
-	if l.back == nil {
+func (l *List[V]) Push(n *Node[V]) { l.Insert(n, nil) }
+
+// Insert puts n, which must not be linked, in front of next, or at the back if next is nil.
+func (l *List[V]) Insert(n, next *Node[V]) {
+	n.next, n.list = next, l
+	if next == nil {
+		n.prev, l.back = l.back, n
+	} else {
+		n.prev, next.prev = next.prev, n
+	}
+	if n.prev == nil {
 		l.front = n
 	} else {
-		l.back.next = n
+		n.prev.next = n
 	}
-	l.back = n
 	l.len++
+}
+
+// All yields the values from the front. The loop may unlink the node that it is at.
+func (l *List[V]) All(yield func(V) bool) {
+	for n := l.front; n != nil; {
+		next := n.next
+		if !yield(n.Value) {
+			return
+		}
+		n = next
+	}
 }

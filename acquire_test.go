@@ -3,6 +3,8 @@ package cistern_test
 import (
 	"context"
 	"log/slog"
+	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -36,8 +38,8 @@ func TestCallersAreServedInOrderOfArrival(t *testing.T) {
 
 func TestANewcomerCannotTakeWhatAWaiterIsOwed(t *testing.T) {
 	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
-		r.staleAndFresh()
-		r.Stats()
+		r.fill(2)
+		sleep(time.Second)
 		r.gateNext(ct.OpValidate)
 		first := r.queue()
 		_, barged := r.TryAcquire()
@@ -224,5 +226,154 @@ func TestAStaleReleaseIsValidatedForACallerWhoseValidationHangs(t *testing.T) {
 		c := r.queue()
 		l.Release()
 		assert.True(t, c.served())
+	})
+}
+
+func TestALoanAllocatesNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop items")
+	}
+	for name, c := range map[string]config{"defaults": {}, "Rotate": {Rotate: true}, "LeakThreshold": {LeakThreshold: time.Hour}} {
+		pool, err := cistern.New(new(ct.Fake).Factory(), c)
+		require.NoError(t, err)
+		ctx := t.Context()
+		assert.Zero(t, testing.AllocsPerRun(10_000, func() {
+			l, _ := pool.Acquire(ctx)
+			_ = pool.Do(ctx, func(*ct.Resource) error { return nil })
+			l.Release()
+		}), name)
+		require.NoError(t, pool.Close(ctx))
+	}
+}
+
+func TestAWaitAllocatesNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop items")
+	}
+	pool, err := cistern.New(new(ct.Fake).Factory(), config{MaxSize: 1, ValidateAfter: cistern.Never})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	go func() {
+		for pool.Do(ctx, use) == nil {
+			runtime.Gosched()
+		}
+	}()
+	assert.Zero(t, testing.AllocsPerRun(5000, func() { _ = pool.Do(ctx, use) }))
+	assert.Greater(t, pool.Stats().Waited, int64(1000))
+	stop()
+	require.NoError(t, pool.Close(t.Context()))
+}
+
+// timelyWork is a loan that is cut short by its context, which destroys the resource.
+func (r *rig) timelyWork(deadline time.Duration, hold func() time.Duration) error {
+	ctx, cancel := context.WithTimeout(r.t.Context(), deadline)
+	defer cancel()
+	return r.Do(ctx, func(*ct.Resource) error { return ct.Delay(hold())(ctx) })
+}
+
+func TestAStallDoesNotOutlastItsCause(t *testing.T) {
+	scenario(t, config{MaxSize: 10}, func(t *testing.T, r *rig) {
+		start, from, to := time.Now(), 2*time.Second, 4*time.Second
+		arrivals(20*ms/7, 10*time.Second, func(at time.Duration) {
+			err := r.timelyWork(500*ms, func() time.Duration {
+				if now := time.Since(start); now >= from && now < to {
+					return to - now + 20*ms
+				}
+				return 20 * ms
+			})
+			assert.True(t, err == nil || time.Since(start) < to+2*time.Second, "the caller of %v: %v", at, err)
+		})
+	}, always(ct.OpNew, ct.Delay(200*ms)))
+}
+
+func TestAnOverloadedPoolWorksForThoseWhoCanStillUseTheAnswer(t *testing.T) {
+	for _, deadline := range []time.Duration{8 * ms, 50 * ms, 500 * ms} {
+		scenario(t, config{MaxSize: 4}, func(t *testing.T, r *rig) {
+			var timely atomic.Int64
+			arrivals(5*ms/8, 2*time.Second, func(time.Duration) {
+				if r.timelyWork(deadline, func() time.Duration { return 5 * ms }) == nil {
+					timely.Add(1)
+				}
+			})
+			assert.Greater(t, timely.Load(), int64(1600*95/100), deadline)
+		})
+	}
+}
+
+func TestACallerWhoseTimeIsNearlyUpLetsOthersGoFirst(t *testing.T) {
+	for left, keepsTurn := range map[time.Duration]bool{5 * ms: false, 100 * ms: true} {
+		scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+			for _, hold := range append(slices.Repeat([]time.Duration{10 * ms}, 20), time.Minute) {
+				r.rush(1, hold)
+			}
+			l, first := r.take(), r.call(within(t, time.Second), nil)
+			second := r.queue()
+			sleep(time.Second - left)
+			l.Release()
+			require.Equal(t, keepsTurn, first.served())
+			if !keepsTurn {
+				second.wait().Release()
+				assert.True(t, first.served(), "nobody else wants it")
+			}
+		})
+	}
+}
+
+// A stallingContext blocks in its methods once it is told to.
+type stallingContext struct {
+	context.Context
+	stalls *atomic.Bool
+	gate   ct.Step
+}
+
+func (c stallingContext) stall() {
+	if c.stalls.Load() {
+		_ = c.gate(c.Context)
+	}
+}
+
+func (c stallingContext) Err() error                  { c.stall(); return c.Context.Err() }
+func (c stallingContext) Done() <-chan struct{}       { c.stall(); return c.Context.Done() }
+func (c stallingContext) Value(key any) any           { c.stall(); return c.Context.Value(key) }
+func (c stallingContext) Deadline() (time.Time, bool) { c.stall(); return c.Context.Deadline() }
+
+func TestAContextThatBlocksHoldsUpOnlyItsCaller(t *testing.T) {
+	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+		gate, _ := r.gate()
+		ctx := stallingContext{within(t, time.Second), new(atomic.Bool), gate}
+		l := r.take()
+		r.call(ctx, nil)
+		ctx.stalls.Store(true)
+		c := r.queue()
+		sleep(time.Second)
+		l.Release()
+		assert.True(t, c.served())
+	})
+}
+
+func TestATimeoutIsNeverEarlyWithTheOldTimers(t *testing.T) {
+	t.Setenv("GODEBUG", "asynctimerchan=1")
+	pool := ct.New(t, new(ct.Fake).Factory(), config{MaxSize: 1})
+	for range 200 {
+		l, err := pool.AcquireWith(t.Context(), cistern.Block())
+		require.NoError(t, err)
+		time.AfterFunc(100*time.Microsecond, l.Release)
+		nearly, _ := pool.AcquireWith(t.Context(), cistern.Timeout(100*time.Microsecond))
+		time.AfterFunc(100*time.Microsecond, nearly.Release)
+		require.NoError(t, pool.DoWith(t.Context(), cistern.Timeout(time.Hour), use))
+	}
+}
+
+func TestAnEndedContextTakesNothing(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		for idle := range 2 {
+			_, err := r.Acquire(ended())
+			require.ErrorIs(t, err, context.Canceled)
+			require.ErrorIs(t, r.Do(ended(), func(*ct.Resource) error { return errBoom }), context.Canceled)
+			require.ErrorIs(t, r.Warm(ended()), context.Canceled)
+			synctest.Wait()
+			assert.Equal(t, idle, r.fake.Calls(ct.OpNew))
+			r.cycle()
+		}
 	})
 }

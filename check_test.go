@@ -3,6 +3,7 @@ package cistern_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -123,7 +124,7 @@ func TestOneBadResourceCastsDoubtOnTheOthers(t *testing.T) {
 				v := held.Value()
 				tc.event(r)
 				synctest.Wait()
-				assert.Equal(t, tc.doubt, r.fake.Running(ct.OpValidate) == 3, "the idle ones side by side")
+				assert.Zero(t, r.fake.Calls(ct.OpValidate), "only a loan calls for a check")
 				sleep(ms)
 				v.Kill(false)
 				held.Release()
@@ -159,37 +160,17 @@ func TestDiscardingALargePoolIsNotQuadratic(t *testing.T) {
 	})
 }
 
-func TestMaxUses(t *testing.T) {
-	for _, uses := range []int{1, 2, 150} {
-		scenario(t, config{MaxSize: 1, MaxUses: uses}, func(t *testing.T, r *rig) {
-			for i := range 3 * uses {
-				require.Equal(t, 1+i/uses, r.cycle().ID)
-			}
-			synctest.Wait()
-			assert.Zero(t, r.fake.Live())
-		})
-	}
-}
-
-// The housekeeper is up to 10 ms late here, so only the hand-over can tell.
-func TestAnExpiredResourceIsNeverLent(t *testing.T) {
-	scenario(t, config{MaxLifetime: ms}, func(t *testing.T, r *rig) {
-		for range 500 {
-			l := r.take()
-			require.Less(t, time.Since(l.CreatedAt()), ms)
-			l.Release()
-			sleep(ms / 7)
-		}
-	})
-}
-
 func TestALateFailureCastsDoubtOnThoseThatPassedBeforeIt(t *testing.T) {
 	scenario(t, config{MaxSize: 3}, func(t *testing.T, r *rig) {
 		r.fill(3)
 		r.fake.Next(ct.OpValidate, ct.Delay(100*ms).Then(ct.Fail(errBoom)))
 		r.take().Discard()
-		synctest.Wait()
-		r.cycle().Kill(false)
+		ctx, leave := context.WithCancel(t.Context())
+		first := r.queue()
+		r.call(ctx, nil)
+		leave()
+		first.wait().Value().Kill(false)
+		first.Release()
 		sleep(100 * ms)
 		assert.False(t, r.cycle().Dead())
 	})
@@ -212,8 +193,110 @@ func TestFailuresWithinARoundStartNoOther(t *testing.T) {
 		for i := range time.Duration(size / 2) {
 			r.fake.Next(ct.OpValidate, ct.Delay((i+1)*ms).Then(ct.Fail(errBoom)))
 		}
-		r.take().Discard()
 		sleep(time.Second)
-		assert.Equal(t, size-1, r.fake.Calls(ct.OpValidate))
+		r.take()
+		sleep(time.Minute)
+		assert.Equal(t, size, r.fake.Calls(ct.OpValidate))
 	})
+}
+
+func TestHarmlessErrorsCostAboutOneCheckEach(t *testing.T) {
+	scenario(t, config{MaxSize: 100, MinIdle: 100}, func(t *testing.T, r *rig) {
+		require.NoError(t, r.Warm(t.Context()))
+		for range 100 {
+			_ = r.Do(t.Context(), func(*ct.Resource) error { return errBoom })
+			sleep(10 * ms)
+		}
+		sleep(time.Minute)
+		assert.LessOrEqual(t, r.fake.Calls(ct.OpValidate), 100)
+	})
+}
+
+func TestChecksDoNotQueueAtTheBackendUntilTheyTimeOut(t *testing.T) {
+	for name, cause := range map[string]func(*rig){
+		"keep-alive": func(*rig) { sleep(10 * time.Minute) },
+		"a burst":    func(r *rig) { r.rush(500, time.Minute) },
+		"a round":    func(r *rig) { r.fake.Next(ct.OpValidate, ct.Fail(errBoom)); r.cycle(); sleep(time.Minute) },
+	} {
+		for _, each := range []time.Duration{7 * ms, 30 * ms} {
+			t.Run(fmt.Sprint(name, "/", each), func(t *testing.T) {
+				scenario(t, config{MaxSize: 500, MinIdle: 500, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+					r.fake.On(ct.OpValidate, oneAtATime(each))
+					sleep(time.Second)
+					cause(r)
+					assert.GreaterOrEqual(t, r.fake.Calls(ct.OpValidate), 500)
+					assert.Equal(t, strings.Count(name, "round"), r.fake.Calls(ct.OpDestroy))
+				})
+			})
+		}
+	}
+}
+
+func TestNobodyWaitsForACheckWhileAResourceIsTrusted(t *testing.T) {
+	for _, size := range []int{2, 200} {
+		for _, try := range []bool{false, true} {
+			scenario(t, config{MaxSize: size, Strategy: cistern.Timeout(100 * ms)}, func(t *testing.T, r *rig) {
+				stale := r.takeN(size - 1)
+				sleep(600 * ms)
+				want := r.cycle()
+				sleep(ms)
+				for _, l := range stale {
+					l.Release()
+				}
+				sleep(600 * ms)
+				l, ok := loan{}, true
+				if try {
+					l, ok = r.TryAcquire()
+				} else {
+					l = r.take()
+				}
+				require.True(t, ok)
+				defer l.Release()
+				assert.Same(t, want, l.Value())
+			}, always(ct.OpValidate, ct.Delay(200*ms)))
+		}
+	}
+}
+
+func TestACheckBegunBeforeADiscardProvesNothing(t *testing.T) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+		r.fill(2)
+		l := r.take()
+		sleep(time.Second)
+		c := r.queue()
+		r.gateNext(ct.OpDestroy)
+		l.Discard()
+		assert.Equal(t, 20*ms, c.wait().took)
+	}, always(ct.OpValidate, ct.Delay(10*ms)))
+}
+
+func TestValidateHasNoCallersValues(t *testing.T) {
+	scenario(t, config{ValidateAfter: cistern.Always}, func(t *testing.T, r *rig) {
+		r.fake.On(ct.OpValidate, func(ctx context.Context) error { assert.Nil(t, ctx.Value(key{})); return nil })
+		r.cycle()
+		require.NoError(t, r.Do(context.WithValue(t.Context(), key{}, "tenant"), use))
+		assert.Equal(t, 1, r.fake.Calls(ct.OpValidate))
+	})
+}
+
+func TestTrustUseCountsFromTheLastLoanThatEndedWell(t *testing.T) {
+	scenario(t, config{TrustUse: true}, func(t *testing.T, r *rig) {
+		checksAfter := func(event func()) int {
+			before := r.fake.Calls(ct.OpValidate)
+			event()
+			r.cycle()
+			return r.fake.Calls(ct.OpValidate) - before
+		}
+		assert.Zero(t, checksAfter(func() { r.traffic(900*ms, time.Minute) }))
+		assert.Zero(t, checksAfter(func() { r.rush(1, time.Minute) }))
+		assert.Equal(t, 1, checksAfter(func() { sleep(time.Second) }))
+		assert.Equal(t, 1, checksAfter(func() {
+			_ = r.Do(t.Context(), func(*ct.Resource) error { time.Sleep(time.Second); return errBoom })
+		}))
+		assert.Equal(t, 1, checksAfter(func() {
+			loans := r.takeN(2)
+			loans[0].Discard()
+			loans[1].Release()
+		}))
+	}, func(_ *rig, f *factory) { f.Reusable = func(*ct.Resource, error) bool { return true } })
 }

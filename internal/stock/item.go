@@ -1,0 +1,72 @@
+package stock
+
+import (
+	"sync/atomic"
+
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/heap"
+	"github.com/cistern/cistern/internal/list"
+	"github.com/cistern/cistern/internal/loanstate"
+)
+
+// An Item is the stock's record of one resource. It lives inside its Value.
+type Item[V any] struct {
+	State loanstate.Word
+	Value V
+
+	// A claim succeeds only before both of these instants, and up to lastClaim.
+	trustedUntil clock.Atomic
+	claimUntil   clock.Atomic
+	lastClaim    atomic.Uint64
+
+	// Each of these is written just after the swap that it dates. The lowest bit is
+	// that of the loan's number, which tells a reader if the write is still to come.
+	lentAt, returnedAt clock.Atomic
+
+	// The rest is guarded by the pool's lock, and out of date while the item circulates.
+	node   list.Node[*Item[V]] // in circulation, the loans or the check list
+	rank   heap.Node[*Item[V]] // while it rests
+	loans  loanstate.Loan
+	usedAt clock.Instant
+	useUp  bool
+}
+
+// Init readies the item of a new resource.
+func (it *Item[V]) Init(v V, now clock.Instant) {
+	it.Value, it.node.Value, it.rank.Value, it.usedAt = v, it, it, now
+}
+
+// Loans returns how often the item has been lent.
+func (it *Item[V]) Loans() loanstate.Loan { return it.loans }
+
+// UsedAt returns when the item's open loan began, or else when it became idle.
+func (it *Item[V]) UsedAt() clock.Instant { return it.usedAt }
+
+// UseUp has the item lent before others from now on, as its successor is ordered.
+func (it *Item[V]) UseUp() { it.useUp = true }
+
+// TrustUntil sets when the item next needs a check. Only its owner may call it.
+func (it *Item[V]) TrustUntil(at clock.Instant) { it.trustedUntil.Store(at) }
+
+// TrustedUntil returns when the item next needs a check.
+func (it *Item[V]) TrustedUntil() clock.Instant { return it.trustedUntil.Load() }
+
+// NoteReturn dates the lock-free end of loan l. It is optional, as it takes a
+// reading of the clock.
+func (it *Item[V]) NoteReturn(l loanstate.Loan, at clock.Instant) { it.returnedAt.Store(stamp(l, at)) }
+
+func stamp(l loanstate.Loan, at clock.Instant) clock.Instant { return at<<1 | clock.Instant(l&1) }
+
+// movedAt returns when a lock-free move led to s. If that is not known it returns
+// now, which can make an eviction or a leak report a little late, but never early.
+func (it *Item[V]) movedAt(s loanstate.State, now clock.Instant) clock.Instant {
+	lentAt := it.lentAt.Load()
+	at := lentAt
+	if !s.Lent() {
+		at = it.returnedAt.Load()
+	}
+	if at < lentAt || at != stamp(s.Loan(), at>>1) {
+		return now
+	}
+	return min(at>>1, now)
+}
