@@ -10,6 +10,7 @@ import (
 
 	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/trace"
+	"github.com/cistern/cistern/internal/vacancy"
 	"github.com/cistern/cistern/internal/waitq"
 )
 
@@ -51,6 +52,12 @@ type request struct {
 // complete finishes an acquire that has a claimed loan to prepare, or no loan yet.
 // ended says that the context had ended before the call.
 func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended bool) (Pooled[T], error) {
+	if a := p.adoption; a != nil && r.entry == nil {
+		if !a.door.Enter() {
+			return r, vacancy.ErrForgotten
+		}
+		defer a.door.Leave()
+	}
 	req := request{ctx: ctx, strategy: s, began: r.borrowedAt, event: math.MaxUint64}
 	if _, req.try = s.(onlyReady); s == nil {
 		req.strategy = p.config.Strategy

@@ -6,7 +6,6 @@ import (
 	"github.com/cistern/cistern/internal/autosize"
 	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/quota"
-	"github.com/cistern/cistern/internal/vacancy"
 	"github.com/cistern/cistern/internal/waitq"
 )
 
@@ -42,13 +41,10 @@ type capacity struct {
 	offset  time.Duration // the quota's clock less the pool's
 	status  quota.Status  // as it stands in this dispatch
 	refused uint64        // the dispatches in which callers needed a place that the quota did not have
-
-	onVacant  func() // for package keyed
-	wasVacant bool
 }
 
 func (c *capacity) init(config *Config, poolClock *clock.Clock, wake func()) {
-	c.max, c.limit, c.wasVacant = config.MaxSize, config.MaxSize, true
+	c.max, c.limit = config.MaxSize, config.MaxSize
 	if config.AutoSize {
 		c.search = autosize.New(c.max, time.Now)
 	}
@@ -156,15 +152,6 @@ func (c *capacity) report(freeing int, idleSince instant) []*quota.Seat {
 	return c.seat.Report(c.status, nil)
 }
 
-// becameVacant returns the function to call if the pool has just become vacant.
-func (c *capacity) becameVacant(vacant bool) (call func()) {
-	if vacant && !c.wasVacant {
-		call = c.onVacant
-	}
-	c.wasVacant = vacant
-	return call
-}
-
 // moveCost is the time that a place serves nobody as it moves to another pool. It needs the lock.
 func (p *Pool[T]) moveCost() time.Duration {
 	create, _ := p.pacer.Typical()
@@ -225,24 +212,4 @@ func (p *Pool[T]) expendable(exact bool, now instant) (since instant, giveUp fun
 		}
 	}
 	return since, giveUp
-}
-
-func init() {
-	type watchable interface{ watchVacancy(func()) func() bool }
-	vacancy.Watch = func(pool any, vacant func()) func() bool { return pool.(watchable).watchVacancy(vacant) }
-}
-
-func (p *Pool[T]) watchVacancy(vacant func()) (closeIfVacant func() bool) {
-	now := p.lock()
-	defer p.unlock(now)
-	p.capacity.onVacant = vacant
-	return func() bool {
-		now := p.lock()
-		defer p.unlock(now)
-		if !p.vacant(now) {
-			return false
-		}
-		p.enter(closed, now)
-		return true
-	}
 }

@@ -38,7 +38,10 @@ func (p *Pool[T]) lock() instant {
 // here, no wake-up can be missed.
 func (p *Pool[T]) unlock(now instant) {
 	others := p.dispatch(now)
-	onVacant := p.capacity.becameVacant(p.vacant(now))
+	var onVacant func()
+	if p.adoption != nil {
+		onVacant = p.adoption.news(now)
+	}
 	w, j := p.held.waiters, p.held.jobs
 	p.held.waiters, p.held.jobs = nil, nil
 	p.mu.Unlock()
@@ -114,7 +117,7 @@ func (p *Pool[T]) provide(now instant) {
 	if p.stock.FirstToCheck() != nil {
 		p.checkIdle(now)
 	}
-	if p.config.MinIdle > 0 {
+	if p.config.MinIdle > 0 && !p.dormant(now) {
 		p.refill(now)
 	}
 	if p.config.Rotate {

@@ -71,7 +71,7 @@ type AcquireError struct {
 
 // endedError is for a caller whose context had ended before the call. It takes no
 // lock and says nothing of the pool's state, which had no part in the failure.
-func (p *Pool[T]) endedError(ctx context.Context) error {
+func (p *Pool[T]) endedError(ctx context.Context) *AcquireError {
 	p.counters.endedEarly.Add(1)
 	e := &AcquireError{Pool: p.config.Name, why: contextEnded, endedEarly: true}
 	return e.withContext(ctx, &p.counters)
@@ -146,7 +146,7 @@ func (p *Pool[T]) blame(e *AcquireError, w *waiter[T], now instant) {
 
 // withContext adds what the caller's context says. That is the user's code, so the
 // caller does this itself, without the lock.
-func (e *AcquireError) withContext(ctx context.Context, c *counters) error {
+func (e *AcquireError) withContext(ctx context.Context, c *counters) *AcquireError {
 	if e.why != contextEnded && e.why != prepareFailed {
 		return e
 	}

@@ -91,7 +91,7 @@ func (p *Pool[T]) setAlarm(now instant) {
 // that never comes back keeps no goroutine alive.
 func (p *Pool[T]) needsHousekeeper(now instant) bool {
 	if p.phase != closed {
-		return !p.vacant(now) || p.queue.Demand() > 0 || (p.config.MinIdle > 0 && !p.capacity.asked())
+		return !p.vacant(now) || p.queue.Demand() > 0 || (p.config.MinIdle > 0 && !p.capacity.asked() && !p.dormant(now))
 	}
 	for _, lane := range p.jobs.lanes() {
 		if lane.Unstuck() > 0 {

@@ -28,6 +28,8 @@ type Pool[T any] struct {
 	waiters sync.Pool // spent waiters, for reuse
 	tasks   tasks
 
+	adoption *adoption[T] // nil outside a keyed pool; set before the first caller
+
 	// stock has the idle and lent resources, and the buffered channel. Only its Claim
 	// and Return work without the lock.
 	stock stock.Stock[*entry[T]]
