@@ -2,18 +2,15 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
 	"github.com/cistern/cistern/internal/together"
 )
@@ -27,6 +24,7 @@ var scenarios = []struct {
 }{
 	{"spike", spike}, {"cold-ramp", coldRamp}, {"rollover", rollover},
 	{"failover", failover}, {"outage", outage}, {"overload", overload},
+	{"stall", stall}, {"hanging-creates", hangingCreates}, {"server-limit", serverLimit},
 }
 
 // BenchmarkLoad plays each scenario on the real clock.
@@ -51,6 +49,7 @@ func TestLoad(t *testing.T) {
 		atMost := map[string]float64{
 			"p99-wait-ms": 30, "created": 10, "all-served-ms": 115, "stalls": 0, "first-good-ms": 250,
 			"dead-lent": 0, "creates": 100, "recovery-ms": 275 / scale.times, "wasted-%": 5,
+			"last-failure-ms": 2000, "failed-%": 100.0 / 3, "served-again-ms": 10 + 3000/scale.times, "refused-callers": 0,
 		}
 		if scale.sizes > 1 {
 			atMost["all-served-ms"] = 215 // two more rounds of the slow start
@@ -129,91 +128,20 @@ func (s *stage) rush(n int, hold time.Duration) []time.Duration {
 	return waits
 }
 
-func p99(sorted []time.Duration) time.Duration { return sorted[len(sorted)*99/100] }
-
-func spike(s *stage) map[string]float64 {
-	n, warm := s.size(50), s.size(5)
-	s.open(setup{size: n}, warm, s.ms(150))
-	waits := s.rush(n, s.ms(2))
-	return map[string]float64{"p99-wait-ms": s.inMs(p99(waits)), "created": float64(s.backend.Calls(ct.OpNew) - warm)}
-}
-
-func coldRamp(s *stage) map[string]float64 {
-	s.open(setup{size: s.size(50)}, 0, s.ms(50))
-	return map[string]float64{"all-served-ms": s.inMs(slices.Max(s.rush(s.size(50), s.ms(500))))}
-}
-
-// rollover counts the acquires and releases over 10 ms in three and a half lifetimes.
-func rollover(s *stage) map[string]float64 {
-	s.open(setup{size: s.size(20), lifetime: s.ms(1000)}, s.size(4), s.ms(50))
-	var stalls atomic.Int64
-	start := time.Now()
-	together.Run(s.size(4), func(int) {
-		for time.Since(start) < s.ms(3500) {
-			if acquire, release := s.hold(s.ms(1)); max(acquire, release) > s.ms(10) {
-				stalls.Add(1)
-			}
-		}
-	})
-	return map[string]float64{"stalls": float64(stalls.Load())}
-}
-
-func failover(s *stage) map[string]float64 {
-	for _, c := range s.open(setup{size: s.size(20), checkTimeout: s.ms(200)}, s.size(20), s.ms(10)) {
-		c.dead.Store(true)
-	}
-	figures := map[string]float64{"dead-lent": 0}
-	start := time.Now()
-	assert.NoError(s, s.use(s.Context(), func(c *conn) {
-		figures["first-good-ms"] = s.inMs(time.Since(start))
-		if c.dead.Load() {
-			figures["dead-lent"]++
-		}
-	}))
-	return figures
-}
-
-func outage(s *stage) map[string]float64 {
-	s.open(setup{size: s.size(10)}, 0, 0)
-	var failed atomic.Int64
-	back := time.Now().Add(s.ms(2000))
-	s.backend.On(ct.OpNew, func(context.Context) error {
-		if time.Now().Before(back) {
-			failed.Add(1)
-			return errors.New("connection refused")
-		}
-		return nil
-	})
-	together.Run(s.size(20), func(int) {
-		for s.use(s.Context(), nil) != nil {
-			time.Sleep(s.ms(1))
-		}
-	})
-	return map[string]float64{"creates": float64(failed.Load()), "recovery-ms": s.inMs(time.Since(back))}
-}
-
-// overload returns the share of the pool's time that did not go to requests that
-// finished by their deadline, once the queue has had 200 ms to build up.
-func overload(s *stage) map[string]float64 {
-	size, hold := s.size(4), s.ms(5)
-	s.open(setup{size: size, strategy: cistern.Shed(cistern.Block())}, size, 0)
-	start := time.Now()
-	from, to := s.ms(200), s.ms(2200)
-	var useful atomic.Int64
+// traffic sends a request with a time limit in each interval, whether or not the
+// earlier ones have been answered, and returns when all have been.
+func (s *stage) traffic(interval, total, limit time.Duration, request func(context.Context)) {
 	var requests sync.WaitGroup
-	for due := time.Duration(0); due < to; due += hold / time.Duration(2*size) {
+	start := time.Now()
+	for due := time.Duration(0); due < total; due += interval {
 		time.Sleep(due - time.Since(start))
 		requests.Go(func() {
-			ctx, cancel := context.WithTimeout(s.Context(), s.ms(50))
+			ctx, cancel := context.WithTimeout(s.Context(), limit)
 			defer cancel()
-			_ = s.use(ctx, func(*conn) { // a refusal or a timeout shows as waste
-				began := time.Since(start)
-				if time.Sleep(hold); ctx.Err() == nil {
-					useful.Add(int64(max(0, min(to, time.Since(start))-max(from, began))))
-				}
-			})
+			request(ctx)
 		})
 	}
 	requests.Wait()
-	return map[string]float64{"wasted-%": 100 - 100*float64(useful.Load())/float64(size)/float64(to-from)}
 }
+
+func p99(sorted []time.Duration) time.Duration { return sorted[len(sorted)*99/100] }

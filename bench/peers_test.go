@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,6 +14,8 @@ import (
 	commons "github.com/jolestar/go-commons-pool/v2"
 	"github.com/stretchr/testify/require"
 	"vitess.io/vitess/go/pools/smartconnpool"
+
+	"github.com/cistern/cistern/internal/together"
 )
 
 func newPuddle[T any](tb testing.TB, size int, connect func(context.Context) (T, error)) *puddle.Pool[T] {
@@ -21,10 +25,30 @@ func newPuddle[T any](tb testing.TB, size int, connect func(context.Context) (T,
 	return p
 }
 
-// usePuddle adds the ping and the lifetime by hand, as pgxpool does, and goes one
-// better by dropping every idle resource after a failed ping.
+// connectPuddle adds what pgxpool's users set: a limit on the dial, and a jitter
+// for the lifetime.
+func (s setup) connectPuddle(ctx context.Context) (*conn, error) {
+	if s.dialTimeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.dialTimeout)
+		defer cancel()
+	}
+	c, err := s.connect(ctx)
+	if err == nil && s.lifetime != 0 {
+		c.jitter = rand.N(s.lifetime / 2)
+	}
+	return c, err
+}
+
+// usePuddle adds the ping, the lifetime and the spares by hand, as pgxpool does.
+// It goes one better by dropping every idle resource after a failed ping, and by
+// replacing an expired one at once.
 func usePuddle(tb testing.TB, s setup) use {
-	p := newPuddle(tb, s.size, s.connect)
+	p := newPuddle(tb, s.size, s.connectPuddle)
+	var replacing sync.WaitGroup
+	tb.Cleanup(replacing.Wait)
+	replace := func() { _ = p.CreateResource(tb.Context()) } // it fails only if the pool is full or the test is over
+	together.Run(s.minConns, func(int) { replace() })
 	return func(ctx context.Context, work func(*conn)) error {
 		r, err := p.Acquire(ctx)
 		for err == nil && s.checkTimeout != 0 && !s.healthy(ctx, r.Value()) {
@@ -36,10 +60,15 @@ func usePuddle(tb testing.TB, s setup) use {
 			return err
 		}
 		if work != nil {
-			work(r.Value())
+			c := r.Value()
+			if work(c); c.spoilt {
+				r.Destroy()
+				return nil
+			}
 		}
-		if s.lifetime != 0 && time.Since(r.CreationTime()) > s.lifetime {
+		if s.lifetime != 0 && time.Since(r.CreationTime()) > s.lifetime-r.Value().jitter {
 			r.Destroy()
+			replacing.Go(replace)
 		} else {
 			r.Release()
 		}
@@ -89,7 +118,9 @@ func (s setup) useOfVitess(p *vitessPool) use {
 			return err
 		}
 		if work != nil {
-			work(r.Conn.conn)
+			if work(r.Conn.conn); r.Conn.spoilt {
+				r.Discard()
+			}
 		}
 		r.Recycle()
 		return nil
@@ -113,6 +144,8 @@ type sqlConn struct {
 func (*sqlConn) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsupported }
 func (*sqlConn) Begin() (driver.Tx, error)           { return nil, errors.ErrUnsupported }
 func (*sqlConn) Close() error                        { return nil }
+
+func (c *sqlConn) IsValid() bool { return !c.spoilt }
 
 func (c *sqlConn) ResetSession(ctx context.Context) error {
 	if c.setup.checkTimeout != 0 && !c.setup.healthy(ctx, c.conn) {
@@ -144,7 +177,7 @@ func useSQL(tb testing.TB, s setup) use {
 	}
 }
 
-// commons and channel know only a setup's size and dial.
+// commons and channel know only a setup's size and dial, and never destroy a resource.
 func (s setup) commons(tb testing.TB) *commons.ObjectPool {
 	config := commons.NewDefaultPoolConfig()
 	config.MaxTotal, config.MaxIdle = s.size, s.size

@@ -15,7 +15,9 @@ import (
 // A conn is the resource that every pool lends. It has just the methods that
 // Vitess and database/sql demand, and cistern is given it without them.
 type conn struct {
-	dead atomic.Bool // silently: only a ping finds out, by timing out
+	dead   atomic.Bool   // silently: only a ping finds out, by timing out
+	spoilt bool          // by its borrower, so that it has to be destroyed
+	jitter time.Duration // what puddle takes off its lifetime
 }
 
 func (c *conn) ping(ctx context.Context) error {
@@ -33,6 +35,8 @@ type setup struct {
 	lifetime     time.Duration                        // 0: the pool's default
 	checkTimeout time.Duration                        // not 0: ping before each loan
 	strategy     cistern.Strategy                     // for cistern; the others only block
+	dialTimeout  time.Duration                        // for puddle, whose dials outlive their caller; 0: no limit
+	minConns     int                                  // for puddle: what it opens at the start, so that some are spare
 	maxWaiters   int                                  // for Vitess; 0: no limit
 }
 
@@ -94,7 +98,11 @@ func useOf(p *cistern.Pool[*conn]) use {
 			return err
 		}
 		if work != nil {
-			work(r.Value())
+			c := r.Value()
+			if work(c); c.spoilt {
+				r.Discard()
+				return nil
+			}
 		}
 		r.Release()
 		return nil
