@@ -34,25 +34,11 @@ func TestChaos(t *testing.T) {
 	t.Logf("%d loans at GOMAXPROCS %d", loans, runtime.GOMAXPROCS(0))
 }
 
-// dice is a seeded source that goroutines can share.
-type dice struct {
-	mu sync.Mutex
-	*rand.Rand
-}
-
-func (d *dice) roll(n int) int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.IntN(n)
-}
-
-func choose[V any](d *dice, values ...V) V { return values[d.roll(len(values))] }
-
 type chaos struct {
 	t      *testing.T
 	pool   *cistern.Pool[*ct.Resource]
 	fake   ct.Fake
-	dice   dice
+	dice   *dice
 	size   int
 	rarity int // one loan in so many has a mishap
 
@@ -62,8 +48,8 @@ type chaos struct {
 }
 
 func chaosRound(t *testing.T, seed uint64) int64 {
-	c := &chaos{t: t, dice: dice{Rand: rand.New(rand.NewPCG(seed, 0))}}
-	d := &c.dice
+	c := &chaos{t: t, dice: newDice(seed, 0)}
+	d := c.dice
 	c.size, c.rarity = choose(d, 1, 2, 5, 16), choose(d, 10, 300, 100_000)
 	for op := range ct.OpDestroy + 1 {
 		c.fake.On(op, c.misbehave)
@@ -172,7 +158,7 @@ func (c *chaos) mishap(random *rand.Rand, hold func(*ct.Resource)) {
 	brief := time.Duration(random.IntN(200)) * time.Microsecond
 	ctx, cancel := context.WithTimeout(context.Background(), brief)
 	defer cancel()
-	strategy := choose(&c.dice, nil, cistern.FailFast(), cistern.Timeout(brief/2), cistern.MaxWaiters(2, nil), cistern.Shed(nil))
+	strategy := choose(c.dice, nil, cistern.FailFast(), cistern.Timeout(brief/2), cistern.MaxWaiters(2, nil), cistern.Shed(nil))
 	switch way := random.IntN(7); way {
 	case 0:
 		_ = c.pool.DoWith(ctx, strategy, func(v *ct.Resource) error { hold(v); return errBackend })
