@@ -42,9 +42,11 @@ type chaos struct {
 	size   int
 	rarity int // one loan in so many has a mishap
 
-	loans   atomic.Int64
-	retired atomic.Int64 // no resource up to this ID may be lent
-	stop    atomic.Bool
+	loans    atomic.Int64
+	retired  atomic.Int64 // no resource up to this ID may be lent
+	stop     atomic.Bool
+	pings    bool     // which borrow unseen
+	expiries sync.Map // of each resource, in a round with Expires
 }
 
 func chaosRound(t *testing.T, seed uint64) int64 {
@@ -54,23 +56,14 @@ func chaosRound(t *testing.T, seed uint64) int64 {
 	for op := range ct.OpDestroy + 1 {
 		c.fake.On(op, c.misbehave)
 	}
-	f := c.fake.Factory()
-	if d.roll(5) == 0 {
-		f.Reset = c.fake.Reset
-	}
-	if d.roll(2) == 0 {
-		f.Reusable = func(v *ct.Resource, err error) bool {
-			v.Enter()
-			defer v.Leave()
-			return err == nil
-		}
-	}
+	c.pings = d.roll(3) == 0
 	var err error
-	c.pool, err = cistern.New(f, cistern.Config{
+	c.pool, err = cistern.New(c.factory(), cistern.Config{
 		MaxSize: c.size, MinIdle: d.roll(c.size+1) * d.roll(2), MaxUses: choose(d, 0, 0, 1000),
 		CreateTimeout: 5 * ms, CheckTimeout: 5 * ms, DestroyTimeout: 5 * ms,
 		ValidateAfter: choose(d, 0, ms, cistern.Always, cistern.Never), KeepAlive: choose(d, 0, 5*ms),
 		IdleTimeout: choose(d, 0, 10*ms), MaxLifetime: choose(d, 0, 20*ms), LeakThreshold: choose(d, 0, 0, ms),
+		Rotate: d.roll(3) == 0, TrustUse: d.roll(3) == 0, RetryCreates: d.roll(3) == 0,
 		Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
@@ -78,6 +71,9 @@ func chaosRound(t *testing.T, seed uint64) int64 {
 	var workers sync.WaitGroup
 	for i := range choose[uint64](d, 2, 4, 32) {
 		workers.Go(func() { c.work(rand.New(rand.NewPCG(seed, 1+i))) })
+	}
+	if d.roll(2) == 0 || c.pings {
+		workers.Go(c.control)
 	}
 	c.meddle(100 * ms)
 	closeUnderLoad := d.roll(3) == 0
@@ -95,7 +91,9 @@ func chaosRound(t *testing.T, seed uint64) int64 {
 	s := c.pool.Stats()
 	assert.NoError(t, c.fake.Err())
 	assert.Zero(t, c.fake.Live())
-	assert.Equal(t, c.loans.Load(), s.Acquired)
+	if assert.LessOrEqual(t, c.loans.Load(), s.Acquired); !c.pings {
+		assert.Equal(t, c.loans.Load(), s.Acquired)
+	}
 	assert.EqualValues(t, s.Created, c.fake.Calls(ct.OpDestroy), "each resource is destroyed once")
 	if s.Detached == 0 {
 		assert.LessOrEqual(t, c.fake.Peak(), c.size)
@@ -103,33 +101,18 @@ func chaosRound(t *testing.T, seed uint64) int64 {
 	return s.Acquired
 }
 
-func (c *chaos) misbehave(ctx context.Context) error {
-	if c.stop.Load() {
-		return nil
-	}
-	switch c.dice.roll(max(40, c.rarity)) {
-	case 0, 1:
-		return errBackend
-	case 2:
-		panic(errBackend)
-	case 3:
-		runtime.Goexit()
-	case 4:
-		return ct.Hang()(ctx)
-	case 5:
-		time.Sleep(12 * ms)
-	}
-	return nil
-}
-
 func (c *chaos) work(random *rand.Rand) {
 	var stale loan
 	var loans int64
 	defer func() { c.loans.Add(loans) }()
+	var asked time.Time
 	hold := func(v *ct.Resource, retired int64) {
 		loans++
 		if int64(v.ID) <= retired {
-			c.t.Errorf("resource %d was lent after Invalidate", v.ID)
+			c.t.Errorf("resource %d was lent after Invalidate or Refresh", v.ID)
+		}
+		if at, ok := c.expiries.Load(v); ok && asked.After(at.(time.Time)) {
+			c.t.Errorf("resource %d was lent after it expired", v.ID)
 		}
 		v.Enter()
 		if random.IntN(c.rarity) < 5 {
@@ -139,6 +122,7 @@ func (c *chaos) work(random *rand.Rand) {
 	}
 	for !c.stop.Load() {
 		retired := c.retired.Load()
+		asked = time.Now()
 		if random.IntN(c.rarity) > 0 {
 			// A lost wake-up leaves this blocked, and the test times out.
 			if l, err := c.pool.AcquireWith(context.Background(), cistern.Block()); err == nil {
@@ -201,6 +185,26 @@ func (c *chaos) destroyDetached(v *ct.Resource) {
 	destroy.Wait()
 }
 
+func (c *chaos) retire(id int64) {
+	for old := c.retired.Load(); old < id && !c.retired.CompareAndSwap(old, id); {
+		old = c.retired.Load()
+	}
+}
+
+// control calls Refresh and Ping, some of which run out of time.
+func (c *chaos) control() {
+	for ; !c.stop.Load(); time.Sleep(3 * ms) {
+		ctx, cancel := context.WithTimeout(context.Background(), choose(c.dice, ms/10, 20*ms))
+		created := c.pool.Stats().Created
+		if c.pings && c.dice.roll(4) > 0 {
+			_ = c.pool.Ping(ctx) // the ledger and the counters judge it
+		} else if c.pool.Refresh(ctx) == nil {
+			c.retire(created)
+		}
+		cancel()
+	}
+}
+
 // meddle watches and reconfigures the pool for a while.
 func (c *chaos) meddle(total time.Duration) {
 	var last cistern.Stats
@@ -209,7 +213,7 @@ func (c *chaos) meddle(total time.Duration) {
 		case 0:
 			created := c.pool.Stats().Created
 			c.pool.Invalidate()
-			c.retired.Store(created) // each of these IDs was handed out by a create begun earlier
+			c.retire(created) // each of these IDs was handed out by a create begun earlier
 		case 1:
 			assert.NoError(c.t, c.pool.Resize(c.dice.roll(c.size+1)))
 		case 2, 3, 4:
@@ -236,7 +240,7 @@ func (c *chaos) checkCapacity() {
 			c.t.Errorf("capacity was lost: %v", err)
 			return
 		}
-		if err == nil { // or it is the end of a backoff
+		if err == nil { // or it is the end of a backoff, or a failure of Prepare
 			defer l.Release()
 			c.loans.Add(1)
 			held++
@@ -247,34 +251,5 @@ func (c *chaos) checkCapacity() {
 func (c *chaos) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	assert.NoError(c.t, c.pool.Close(ctx))
-}
-
-// Two threads spin, so that their attempts to end one loan truly coincide.
-func TestSimultaneousEndsOfOneLoan(t *testing.T) {
-	var asked, rounds atomic.Int64
-	pool := ct.New(t, cistern.Factory[int]{
-		New:      func(context.Context) (int, error) { return 0, nil },
-		Reusable: func(int, error) bool { asked.Add(1); return true },
-	}, cistern.Config{MaxSize: 1})
-	var shared atomic.Pointer[cistern.Pooled[int]]
-	shared.Store(new(cistern.Pooled[int]))
-	var rival sync.WaitGroup
-	rival.Go(func() {
-		for l := shared.Load(); l != nil; l = shared.Load() {
-			l.Release()
-		}
-	})
-	for start := time.Now(); time.Since(start) < 500*ms; rounds.Add(1) {
-		l, err := pool.Acquire(t.Context())
-		require.NoError(t, err)
-		shared.Store(&l)
-		for range rounds.Load() % 64 {
-			asked.Load()
-		}
-		l.Release()
-	}
-	shared.Store(nil)
-	rival.Wait()
-	assert.Equal(t, rounds.Load(), asked.Load())
+	assert.NoError(c.t, choose(c.dice, c.pool.Close, c.pool.Shutdown)(ctx))
 }

@@ -1,15 +1,12 @@
 package stress
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"log/slog"
-	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -43,38 +40,63 @@ type model struct {
 	fake   ct.Fake
 	config cistern.Config
 
-	waiting []*request // in order of arrival
-	open    []loan
-	ended   []loan
-	want    cistern.Stats // the counters
-	closed  bool
+	pings, hasExpires bool
 
-	mu        sync.Mutex // the factory uses the rest
-	maxSize   int
-	era       int       // calls of Invalidate
-	doubts    int       // discards
-	failedAt  time.Time // of a create
-	unwellAt  time.Time // of a validation
-	overLimit bool
-	facts     map[*ct.Resource]*facts
+	waiting   []*request // in order of arrival
+	open      []loan
+	ended     []loan
+	refreshes []*refresh // that have not returned
+	refreshed int        // no resource up to this ID may be lent
+	lentAt    time.Time
+	draining  bool // Shutdown has been called
+	closed    bool
+	controls  sync.WaitGroup
+
+	mu       sync.Mutex    // the factory uses the rest
+	want     cistern.Stats // the counters
+	maxSize  int
+	era      int            // calls of Invalidate
+	doubts   int            // discards
+	proofs   int            // creates and validations that have succeeded
+	failedAt time.Time      // of a create
+	unwellAt time.Time      // of a validation
+	token    time.Duration  // what Expires gives the next resources; 0 for no limit
+	prepares []func() error // what the next calls of Prepare do
+	misdeed  string
+	facts    map[*ct.Resource]*facts
 }
 
 // facts are what the model knows of a resource.
 type facts struct {
-	era, doubts, uses        int
-	created, checked, usedAt time.Time
-	dirty, detached          bool
+	era, doubts, uses                 int
+	created, expires, checked, usedAt time.Time
+	dirty, detached                   bool
 }
 
 type request struct {
 	arrived, answered time.Time
 	limit             time.Duration // 0: must be refused unless something is ready
+	deadline          time.Duration // of its context
+	late              bool          // it came after Shutdown
+	broken            bool          // Prepare has failed for it
 	cancel            context.CancelFunc
 	canceled          bool
 	done              chan struct{}
 	loan              loan
 	err               error
 	seen              facts // of its resource, as it was served
+}
+
+// requestKey finds a caller's *request in its context, and pingKey marks Ping's.
+type (
+	requestKey struct{}
+	pingKey    struct{}
+)
+
+type refresh struct {
+	replaces int // the resources up to this ID
+	cancel   context.CancelFunc
+	done     chan error
 }
 
 func TestThePoolFollowsItsModel(t *testing.T) {
@@ -106,6 +128,9 @@ func newModel(t *rapid.T) *model {
 		KeepAlive:     pick(t, "KeepAlive", cistern.Never, 700*ms),
 		IdleTimeout:   pick(t, "IdleTimeout", cistern.Never, 2*time.Second),
 		MaxLifetime:   pick(t, "MaxLifetime", cistern.Never, 5*time.Second),
+		Rotate:        pick(t, "Rotate", false, false, true),
+		TrustUse:      pick(t, "TrustUse", false, false, true),
+		RetryCreates:  pick(t, "RetryCreates", false, false, true),
 		CreateTimeout: 3 * time.Second,
 		Logger:        slog.New(slog.DiscardHandler),
 	}
@@ -113,6 +138,16 @@ func newModel(t *rapid.T) *model {
 	if pick(t, "Reset", false, false, true) {
 		f.Reset = m.fake.Reset
 	}
+	if pick(t, "Prepare", false, false, true) {
+		f.Prepare = m.prepare
+	}
+	if pick(t, "Expires", false, true) {
+		f.Expires = m.expires
+	}
+	if m.pings = pick(t, "Ping", false, false, true); m.pings { // without it, an acquire takes a shorter path
+		m.config.Observer.Acquired = m.countPing
+	}
+	m.hasExpires = f.Expires != nil
 	var err error
 	m.pool, err = cistern.New(f, m.config)
 	require.NoError(t, err)
@@ -128,257 +163,101 @@ func (m *model) locked(fn func()) {
 func (m *model) create(ctx context.Context) (r *ct.Resource, err error) {
 	var era int
 	m.locked(func() {
-		era = m.era
-		m.overLimit = m.overLimit || m.fake.Live()-int(m.want.Detached)+m.fake.Running(ct.OpNew) >= m.maxSize
+		if era = m.era; m.fake.Live()-int(m.want.Detached)+m.fake.Running(ct.OpNew) >= m.maxSize {
+			m.misdeed = "a create began with the pool full"
+		}
 	})
 	defer m.locked(func() { // the fake may panic
-		if now := time.Now(); r == nil {
+		now := time.Now()
+		if r == nil || m.token < 0 {
 			m.failedAt = now
-		} else {
-			m.facts[r] = &facts{era: era, doubts: m.doubts, created: now, checked: now, usedAt: now}
+		}
+		if r == nil {
+			return
+		}
+		m.proofs++
+		m.facts[r] = &facts{era: era, doubts: m.doubts, created: now, checked: now, usedAt: now}
+		if m.token != 0 {
+			m.facts[r].expires = now.Add(m.token)
 		}
 	})
 	return m.fake.New(ctx)
 }
 
+func (m *model) expires(r *ct.Resource) (at time.Time) {
+	m.locked(func() { at = m.facts[r].expires })
+	return at
+}
+
 func (m *model) validate(ctx context.Context, r *ct.Resource) error {
+	var doubts int // a discard during the check leaves the resource in doubt
+	m.locked(func() {
+		if doubts = m.doubts; ctx.Value(requestKey{}) != nil {
+			m.misdeed = "Validate was given a caller's values"
+		}
+	})
 	err := errBackend // stays if the fake panics
 	defer m.locked(func() {
 		f := m.facts[r]
-		f.checked, f.doubts, f.dirty = time.Now(), m.doubts, err != nil
-		if f.dirty {
+		if f.checked, f.doubts, f.dirty = time.Now(), doubts, err != nil; f.dirty {
 			m.unwellAt = f.checked
+		} else {
+			m.proofs++
 		}
 	})
 	err = m.fake.Validate(ctx, r)
 	return err
 }
 
-func (m *model) Acquire(t *rapid.T) {
-	r := &request{arrived: time.Now(), limit: pick(t, "limit", cistern.Never, 30*ms, 2*time.Second, 0), done: make(chan struct{})}
-	strategy := cistern.Timeout(r.limit)
-	if r.limit == 0 && len(m.open)+len(m.waiting) < m.maxSize {
-		r.limit = 5 * time.Second
-	}
-	var ctx context.Context
-	ctx, r.cancel = context.WithCancel(context.Background())
-	m.waiting = append(m.waiting, r)
-	go func() {
-		defer close(r.done)
-		r.loan, r.err = m.pool.AcquireWith(ctx, strategy)
-		m.note(r)
-	}()
-}
-
-func (m *model) note(r *request) {
-	if r.answered = time.Now(); r.err == nil {
-		m.locked(func() { r.seen = *m.facts[r.loan.Value()] })
-	}
-}
-
-func (m *model) TryAcquire(t *rapid.T) {
-	if l, ok := m.pool.TryAcquire(); ok {
-		r := &request{loan: l}
-		m.note(r)
-		m.open = append(m.open, l)
-		require.Empty(t, m.waiting, "it jumped the queue")
-		m.checkLoan(t, r, true)
-	}
-}
-
-func (m *model) Cancel(t *rapid.T) {
-	r := pick(t, "waiter", m.waiting...)
-	r.canceled = true
-	r.cancel()
-}
-
-func (m *model) end(t *rapid.T, note func(*facts), end func(loan)) {
-	l := pick(t, "loan", m.open...)
-	m.open = slices.DeleteFunc(m.open, func(other loan) bool { return other == l })
-	m.ended = append(m.ended, l)
-	l.Value().Leave()
-	m.locked(func() { note(m.facts[l.Value()]) })
-	end(l)
-}
-
-func (m *model) Release(t *rapid.T) { m.end(t, func(f *facts) { f.usedAt = time.Now() }, loan.Release) }
-
-func (m *model) Discard(t *rapid.T) {
-	m.end(t, func(f *facts) { f.dirty = true; m.doubts++ }, loan.Discard)
-}
-
-func (m *model) Detach(t *rapid.T) {
-	m.end(t, func(f *facts) { f.detached = true; m.want.Detached++ }, func(l loan) { l.Detach() })
-}
-
-func (m *model) EndAgain(t *rapid.T) {
-	pick(t, "way", loan.Release, loan.Discard)(pick(t, "ended loan", m.ended...))
-}
-
-func (m *model) Resize(t *rapid.T) {
-	size := pick(t, "size", 0, 1, 2, 4, 8)
-	if m.closed {
-		require.ErrorIs(t, m.pool.Resize(size), cistern.ErrClosed)
-		return
-	}
-	m.locked(func() { m.maxSize = size })
-	require.NoError(t, m.pool.Resize(size))
-}
-
-func (m *model) Invalidate(*rapid.T) {
-	m.locked(func() { m.era++ })
-	m.pool.Invalidate()
-}
-
-func (m *model) Close(t *rapid.T) {
-	if rapid.IntRange(0, 20).Draw(t, "dice") != 7 {
-		t.Skip("closing ends the interesting part")
-	}
-	m.closed = true
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	if err := m.pool.Close(ctx); err == nil {
-		require.Empty(t, m.open)
-	}
-}
-
-func (m *model) Sleep(t *rapid.T) {
-	time.Sleep(pick(t, "time", ms, 25*ms, 300*ms, 1100*ms, 6*time.Second))
-}
-
-func (m *model) Kill(t *rapid.T) { m.fake.KillAll(pick(t, "silently", false, true)) }
-
-func (m *model) Script(t *rapid.T) {
-	op := pick(t, "function", ct.OpNew, ct.OpValidate, ct.OpReset, ct.OpDestroy)
-	step := pick(t, "step", nil, ct.Fail(errBackend), ct.Delay(40*ms), ct.Hang(), func(context.Context) error { panic(errBackend) })
-	if pick(t, "once", true, false) {
-		m.fake.Next(op, step)
-	} else {
-		m.fake.On(op, step)
-	}
-}
-
-// Stats is an action of its own, as reading them takes the pool off its fast path.
-func (m *model) Stats(t *rapid.T) {
-	s := m.pool.Stats()
-	requireAddsUp(t, s)
-	require.Len(t, m.pool.Loans(), len(m.open))
-	require.Equal(t,
-		[]int{m.maxSize, len(m.open), len(m.waiting), m.fake.Running(ct.OpNew), m.fake.Live() - int(m.want.Detached)},
-		[]int{s.MaxSize, s.InUse, s.Waiting, s.Creating, s.Total - s.Creating})
-	require.Equal(t,
-		[]int64{m.want.Acquired, m.want.Timeouts, m.want.Rejected, m.want.Canceled, m.want.Failed, m.want.Detached},
-		[]int64{s.Acquired, s.Timeouts, s.Rejected, s.Canceled, s.Failed, s.Detached})
-}
-
-func (m *model) Check(t *rapid.T) {
-	synctest.Wait()
-	var still, answered []*request
-	for _, r := range m.waiting {
-		select {
-		case <-r.done:
-			r.cancel()
-			answered = append(answered, r)
-			if r.err == nil {
-				m.open = append(m.open, r.loan)
-			}
-		default:
-			still = append(still, r)
-		}
-	}
-	all := m.waiting
-	m.waiting = still
-	for _, r := range answered {
-		if r.err != nil {
-			m.checkFailure(t, r)
-			continue
-		}
-		m.checkLoan(t, r, false)
-		for _, earlier := range all[:slices.Index(all, r)] {
-			require.False(t, slices.Contains(still, earlier) || earlier.answered.After(r.answered), "served out of order")
-		}
-	}
-	for _, r := range still {
-		require.False(t, m.closed || r.canceled || time.Since(r.arrived) >= r.limit, "a caller did not leave on time")
-	}
-	require.NoError(t, m.fake.Err())
-	m.locked(func() { m.checkResources(t) })
-}
-
-func (m *model) checkLoan(t *rapid.T, r *request, try bool) {
-	v, f := r.loan.Value(), r.seen
+// prepare follows its script, and otherwise finds a killed resource broken.
+func (m *model) prepare(ctx context.Context, v *ct.Resource) error {
 	v.Enter()
-	m.want.Acquired++
-	m.locked(func() { m.facts[v].uses++ })
-
-	require.False(t, m.closed || f.dirty || f.detached)
-	require.LessOrEqual(t, len(m.open), m.maxSize)
-	require.Equal(t, m.era, f.era, "lent after Invalidate")
-	require.Equal(t, m.doubts, f.doubts, "not validated since a discard")
-	require.Less(t, r.answered.Sub(f.created), m.config.MaxLifetime)
-	require.Less(t, f.uses, cmp.Or(m.config.MaxUses, f.uses+1))
-	require.Zero(t, r.loan.BorrowedAt().Sub(r.answered))
-	trusted := max(1, m.config.ValidateAfter)
-	if try {
-		trusted = max(trusted, time.Second)
+	defer v.Leave()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := errBackend // stays if the script panics
+	defer func() {
+		m.facts[v].dirty = m.facts[v].dirty || err != nil
+		if r, ok := ctx.Value(requestKey{}).(*request); ok && err != nil {
+			r.broken = true
+		}
+	}()
+	switch {
+	case len(m.prepares) > 0:
+		next := m.prepares[0]
+		m.prepares = m.prepares[1:]
+		err = next()
+	case v.Dead():
+		err = cistern.ErrBroken
+	default:
+		err = nil
 	}
-	require.Less(t, r.answered.Sub(f.checked), trusted, "not validated lately")
+	return err
 }
 
-func (m *model) checkFailure(t *rapid.T, r *request) {
+// countPing counts the acquires that Ping makes, which only an observer can see.
+func (m *model) countPing(ctx context.Context, e cistern.AcquireEvent) {
+	if ctx.Value(pingKey{}) != nil {
+		m.count(e.Err)
+	}
+}
+
+// count adds an acquire to the counter that Stats should have it in.
+func (m *model) count(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	var failure *cistern.AcquireError
-	require.ErrorAs(t, r.err, &failure)
 	switch {
-	case errors.Is(r.err, cistern.ErrClosed):
-		require.True(t, m.closed)
-		m.want.Failed++
-	case errors.Is(failure.Cause, context.Canceled):
-		require.True(t, r.canceled)
-		m.want.Canceled++
-	case errors.Is(r.err, cistern.ErrTimeout):
-		require.Equal(t, r.limit, r.answered.Sub(r.arrived))
+	case !errors.As(err, &failure):
+		m.want.Acquired++
+	case errors.Is(failure.Cause, cistern.ErrTimeout):
 		m.want.Timeouts++
 	case errors.Is(failure.Cause, cistern.ErrExhausted):
-		require.Zero(t, r.limit)
 		m.want.Rejected++
+	case failure.Timeout(), errors.Is(failure.Cause, context.Canceled):
+		m.want.Canceled++
 	default:
-		require.True(t, errors.Is(r.err, errBackend) || errors.Is(r.err, context.DeadlineExceeded), r.err)
 		m.want.Failed++
-	}
-}
-
-// checkResources checks the limit, and that a pool with nothing under way has
-// nothing left to do.
-func (m *model) checkResources(t *rapid.T) {
-	require.False(t, m.overLimit, "a create began with the pool full")
-	for _, l := range m.open {
-		require.False(t, l.Value().Destroyed())
-	}
-	for op := range ct.OpDestroy + 1 {
-		if m.fake.Running(op) > 0 {
-			return
-		}
-	}
-	idle, overdue := 0, 0
-	for v, f := range m.facts {
-		if v.Destroyed() || f.detached || slices.ContainsFunc(m.open, func(l loan) bool { return l.Value() == v }) {
-			continue
-		}
-		idle++
-		require.False(t, m.closed || f.dirty || f.era != m.era, "it should have been destroyed")
-		require.LessOrEqual(t, time.Since(f.created), m.config.MaxLifetime)
-		if time.Since(f.usedAt)/11*10 > m.config.IdleTimeout {
-			overdue++
-		}
-	}
-	require.LessOrEqual(t, idle, max(0, m.maxSize-len(m.open)))
-	require.False(t, idle > 0 && len(m.waiting) > 0, "a caller waits beside an idle resource")
-	room := len(m.open)+idle < m.maxSize && !m.closed
-	require.False(t, room && len(m.waiting) > 0 && time.Since(m.failedAt) > 250*ms, "a caller waits though there is room")
-	refilling := time.Since(m.failedAt) > 5*time.Second && time.Since(m.unwellAt) > time.Second
-	require.False(t, room && refilling && idle < m.config.MinIdle, "MinIdle is not met")
-	if m.config.KeepAlive == cistern.Never && m.doubts == 0 { // or a check may have hidden it from the last sweep
-		require.LessOrEqual(t, overdue, m.config.MinIdle)
 	}
 }
 
@@ -395,12 +274,9 @@ func (m *model) finish(t *rapid.T) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
 	defer cancel()
 	require.NoError(t, m.pool.Close(ctx))
+	m.controls.Wait()
+	for _, r := range m.refreshes {
+		r.cancel()
+	}
 	require.EqualValues(t, m.want.Detached, m.fake.Live())
-}
-
-func requireAddsUp(t require.TestingT, s cistern.Stats) {
-	require.Equal(t, s.Total, s.Idle+s.InUse+s.Creating+s.Checking+s.Destroying)
-	require.EqualValues(t, s.Total-s.Creating, s.Created-s.Destroyed-s.Detached)
-	require.Equal(t, s.WaitTime.Count(), s.Acquired+s.Timeouts+s.Rejected+s.Canceled+s.Failed)
-	require.LessOrEqual(t, s.Waited, s.Acquired)
 }
