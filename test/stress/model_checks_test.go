@@ -54,11 +54,21 @@ func (m *model) Check(t *rapid.T) {
 	m.closed = m.closed || m.draining && len(still) == 0
 	m.refreshes = slices.DeleteFunc(m.refreshes, func(r *refresh) bool { return m.checkRefresh(t, r) })
 	require.NoError(t, m.fake.Err())
+	calls := m.calls()
 	m.locked(func() {
 		require.Empty(t, m.misdeed)
 		m.checkStats(t)
 		m.checkResources(t)
 	})
+	synctest.Wait()
+	require.Equal(t, calls, m.calls(), "reading Stats or Loans has set the pool to work")
+}
+
+func (m *model) calls() (n int) {
+	for op := range ct.OpDestroy + 1 {
+		n += m.fake.Calls(op)
+	}
+	return n
 }
 
 // checkRefresh reports whether r has returned.
