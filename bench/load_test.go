@@ -49,7 +49,7 @@ func TestLoad(t *testing.T) {
 		atMost := map[string]float64{
 			"p99-wait-ms": 30, "created": 10, "all-served-ms": 115, "stalls": 0, "first-good-ms": 250,
 			"dead-lent": 0, "creates": 100, "recovery-ms": 275 / scale.times, "wasted-%": 5,
-			"last-failure-ms": 2000, "failed-%": 100.0 / 3, "served-again-ms": 10 + 3000/scale.times, "refused-callers": 0,
+			"last-failure-ms": 2000, "failed-%": 5, "served-again-ms": 10 + 3000/scale.times, "refused-callers": 0,
 		}
 		if scale.sizes > 1 {
 			atMost["all-served-ms"] = 215 // two more rounds of the slow start

@@ -135,7 +135,7 @@ func stall(s *stage) map[string]float64 {
 // A pool that never serves again is given the time at which the callers stop.
 func hangingCreates(s *stage) map[string]float64 {
 	limit := s.ms(5000)
-	s.open(setup{size: s.size(10), dialTimeout: limit}, 0, 0)
+	s.open(setup{size: max(2, s.size(10)), dialTimeout: limit}, 0, 0) // cistern never cuts the oldest create short
 	back := time.Now().Add(s.ms(1000))
 	s.backend.On(ct.OpNew, func(ctx context.Context) error {
 		if time.Now().Before(back) {
