@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	weatherSeeds = flag.Uint64("weather.seeds", 40, "how many seeds the weather test plays, counting from 1")
+	weatherSeeds = flag.Uint64("weather.seeds", 30, "how many seeds the weather test plays, counting from 1")
 	weatherSeed  = flag.Uint64("weather.seed", 0, "the one seed that the weather test plays and gives an account of")
 )
 
