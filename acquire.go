@@ -124,6 +124,7 @@ func (p *Pool[T]) prepare(req *request, r Pooled[T]) (err error) {
 	case req.queued:
 		now := p.lock()
 		p.counters.servedAfter(req.waited)
+		p.prepared(r.entry, now)
 		p.unlock(now)
 	default:
 		p.counters.prepared.Add(1)
@@ -199,6 +200,7 @@ func (p *Pool[T]) takeTurn(req *request, r Pooled[T], broken error) (Pooled[T], 
 // every one would cause an endless loop of creates.
 func (p *Pool[T]) giveUpBroken(req *request, w *waiter[T], r Pooled[T], err error, retry bool, now instant) bool {
 	e := r.entry
+	p.prepared(e, now)
 	if _, reclaimed := e.item.State.BeginEnding(r.loan); !reclaimed {
 		p.stock.EndLoan(&e.item, now)
 		p.capacity.loanEnded(now-r.borrowedAt, false, now)

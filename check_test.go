@@ -300,3 +300,13 @@ func TestTrustUseCountsFromTheLastLoanThatEndedWell(t *testing.T) {
 		}))
 	}, func(_ *rig, f *factory) { f.Reusable = func(*ct.Resource, error) bool { return true } })
 }
+
+func TestChecksThatFailAtOnceDoNotRushTheOthers(t *testing.T) {
+	scenario(t, config{MaxSize: 600, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+		r.fill(600)
+		sleep(2 * time.Second)
+		r.fake.On(ct.OpValidate, every(3, ct.Fail(errBoom), oneAtATime(20*ms)))
+		r.rush(600, time.Minute)
+		assert.Equal(t, (r.fake.Calls(ct.OpValidate)+2)/3, r.fake.Calls(ct.OpDestroy))
+	}, always(ct.OpNew, ct.Delay(ms)))
+}

@@ -151,3 +151,17 @@ func TestPingFailsOnAnExhaustedPool(t *testing.T) {
 		require.ErrorIs(t, r.Ping(t.Context()), cistern.ErrExhausted)
 	})
 }
+
+func TestShutdownServesAWaiterWhoseFirstResourceIsBroken(t *testing.T) {
+	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
+		held, waiter := r.take(), r.queue()
+		done := make(chan error)
+		go func() { done <- r.Shutdown(t.Context()) }()
+		synctest.Wait()
+		held.Value().Kill(false)
+		held.Release()
+		assert.NoError(t, waiter.wait().err)
+		waiter.Release()
+		assert.NoError(t, <-done)
+	}, brokenIfDead(ms))
+}

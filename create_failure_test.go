@@ -203,3 +203,42 @@ func TestABackendThatBreaksEverythingCausesNoFloodOfCreates(t *testing.T) {
 		assert.LessOrEqual(t, r.fake.Calls(ct.OpNew), 500+10*50)
 	}, always(ct.OpValidate, ct.Fail(errBoom)))
 }
+
+func TestNobodyIsTurnedAwayWhileAnEarlierCreateMayStillSucceed(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.fake.Next(ct.OpNew, ct.Delay(800*ms))
+		r.fake.On(ct.OpNew, ct.Delay(ms).Then(ct.Fail(errBoom)))
+		require.Error(t, r.Do(within(t, ms), holdFor(ms)))
+		arrivals(50*ms, 700*ms, func(time.Duration) { assert.NoError(t, r.Do(t.Context(), holdFor(ms))) })
+	}, noValidate)
+}
+
+func TestOldCreatesThatTimeOutStartNoBackoff(t *testing.T) {
+	scenario(t, config{MaxSize: 20, CreateTimeout: 5 * time.Second}, func(t *testing.T, r *rig) {
+		r.fake.On(ct.OpNew, ct.Hang())
+		together.Run(3, func(int) { assert.Error(t, r.Do(within(t, ms), holdFor(0))) })
+		r.fake.On(ct.OpNew, ct.Delay(100*ms))
+		sleep(2 * time.Second)
+		r.take()
+		sleep(3 * time.Second)
+		require.EqualValues(t, 3, r.Stats().CreateFailures)
+		assert.Equal(t, 100*ms, r.rush(5, time.Minute))
+	})
+}
+
+func TestAStallDoesNotOutlastItsCauseAfterVeryShortLoans(t *testing.T) {
+	scenario(t, config{MaxSize: 4}, func(t *testing.T, r *rig) {
+		require.NoError(t, r.Do(t.Context(), holdFor(ms/100)))
+		var lateSuccesses atomic.Int64
+		arrivals(10*ms, 10*time.Second, func(at time.Duration) { // twice the capacity
+			ctx, hold := within(t, 800*ms), 80*ms
+			if at < 2*time.Second {
+				hold = time.Hour
+			}
+			if r.Do(ctx, func(*ct.Resource) error { return ct.Delay(hold)(ctx) }) == nil && at >= 5*time.Second {
+				lateSuccesses.Add(1)
+			}
+		})
+		assert.Greater(t, lateSuccesses.Load(), int64(230), "there is room for 250")
+	}, always(ct.OpNew, ct.Delay(50*ms)))
+}

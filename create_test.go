@@ -162,3 +162,13 @@ func TestAResourceThatKeepsItsContextDoesNotKeepTheRequest(t *testing.T) {
 	require.NoError(t, pool.Do(context.WithValue(t.Context(), key{}, request), func(context.Context) error { return nil }))
 	assert.Eventually(t, func() bool { runtime.GC(); return collected.Value() == nil }, 10*time.Second, ms)
 }
+
+func TestTheRefillDoesNotCountOnHangingCreatesOnceALaterOneSucceeds(t *testing.T) {
+	scenario(t, config{MinIdle: 3}, func(t *testing.T, r *rig) {
+		sleep(2 * time.Second)
+		r.fake.On(ct.OpNew, nil)
+		r.take()
+		sleep(ms)
+		assert.Equal(t, 3, r.Stats().Idle)
+	}, always(ct.OpNew, ct.Hang()))
+}

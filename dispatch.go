@@ -71,7 +71,7 @@ func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
 	if p.phase != closed {
 		p.serve(now)
 	}
-	if p.phase == draining && p.queue.Len() == 0 {
+	if p.phase == draining && p.queue.Len()+p.preparing == 0 {
 		p.enter(closed, now)
 	}
 	if p.phase == closed {
@@ -294,6 +294,17 @@ func (p *Pool[T]) grant(w *waiter[T], e *entry[T], now instant) {
 	p.queue.Serve(&w.place, now)
 	if p.answer(w, now); p.factory.Prepare == nil {
 		p.counters.servedAfter(w.waited)
+	} else {
+		e.preparing = true
+		p.preparing++
+	}
+}
+
+// prepared notes that e's borrower, if it came from the queue, will not rejoin it.
+func (p *Pool[T]) prepared(e *entry[T], _ instant) {
+	if e.preparing {
+		e.preparing = false
+		p.preparing--
 	}
 }
 

@@ -37,18 +37,19 @@ type Pool[T any] struct {
 	// mu guards the rest. It is taken only by lock, and before a quota's or the
 	// tracer's own. A function that needs it says so, or is given the instant that
 	// lock returned, as now. No code of the user's runs under it.
-	mu       sync.Mutex
-	held     section[T]
-	phase    phase
-	queue    waitq.Queue[*waiter[T]]
-	capacity capacity
-	jobs     jobs[T]
-	pacer    pace.Pacer
-	health   health.Monitor
-	orders   list.List[*order] // the calls of Warm, Refresh and Ping that wait for creates
-	history  history
-	keeper   housekeeper
-	counters counters
+	mu        sync.Mutex
+	held      section[T]
+	phase     phase
+	preparing int // callers who have left the queue with a loan, and rejoin it if that is broken
+	queue     waitq.Queue[*waiter[T]]
+	capacity  capacity
+	jobs      jobs[T]
+	pacer     pace.Pacer
+	health    health.Monitor
+	orders    list.List[*order] // the calls of Warm, Refresh and Ping that wait for creates
+	history   history
+	keeper    housekeeper
+	counters  counters
 }
 
 // A phase says whom a pool still serves.

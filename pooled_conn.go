@@ -50,6 +50,7 @@ type entry[T any] struct {
 	proven       event          // the end of its create or of its latest check
 	checkedLoans loanstate.Loan // its loans at that time
 	used         bool           // it has come back from a loan, and is not yet reset or idle
+	preparing    bool           // it is lent to a waiter whose Prepare has not returned
 	leaked       bool           // the open loan has been reported
 }
 
@@ -248,6 +249,7 @@ func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 		leakedAt = e.note.Read(r.loan)
 	}
 	p.stock.EndLoan(&e.item, now)
+	p.prepared(e, now)
 	p.capacity.loanEnded(held, v == reuse, now)
 	e.used, e.leaked = true, false
 

@@ -143,7 +143,9 @@ func (p *Pool[T]) createFor(need int, now instant) {
 		p.makeRoom(missing, stalled, now)
 	}
 	if p.pacer.BackingOff(now) && creates.Expected()+creates.Overdue() == 0 && p.nothingExists(now) && !p.config.RetryCreates {
-		p.turnAway(now)
+		if likely, _ := p.prospects(-1, now); !likely {
+			p.turnAway(now)
+		}
 	}
 }
 
@@ -230,8 +232,10 @@ func (p *Pool[T]) refill(now instant) {
 		p.keeper.wakeBy(at)
 		return
 	}
+	lost, again := p.jobs.creates.Lost(now, p.pacer.Patience())
+	p.keeper.wakeBy(again)
 	missing := func() int {
-		coming := p.jobs.creates.Running() - p.jobs.creates.Canceled() + p.jobs.liveChecks()
+		coming := p.jobs.creates.Running() - p.jobs.creates.Canceled() - lost + p.jobs.liveChecks()
 		return min(p.capacity.room(), p.minIdle(now)-max(0, p.stock.Spare()+coming-p.queue.Len()))
 	}
 	if missing() > 0 {
@@ -304,15 +308,18 @@ const starvation = 5 * time.Second
 // createFailed gives the factory's error to the callers whom nothing else can serve.
 // admitted says that New returned a resource, so a limit at the server is not the cause.
 func (p *Pool[T]) createFailed(j *job[T], err error, admitted bool, now instant) {
-	if admitted {
-		p.pacer.Failed(now, err, 0)
-	} else {
-		p.pacer.Failed(now, err, p.resources(now))
-	}
 	for o := range p.orders.All {
 		o.noteFailed(j.entry.ordered, err)
 	}
-	likely, possible := p.prospects(j, now)
+	switch {
+	case j.call.Outcome().Overdue && p.jobs.creates.Overtaken(&j.call):
+		return // it tells of the backend as it was long ago
+	case admitted:
+		p.pacer.Failed(now, err, 0)
+	default:
+		p.pacer.Failed(now, err, p.resources(now))
+	}
+	likely, possible := p.prospects(j.call.Started(), now)
 	switch {
 	case likely || p.config.RetryCreates || p.queue.Len() == 0:
 	case possible || !p.nothingExists(now):
@@ -326,11 +333,11 @@ func (p *Pool[T]) createFailed(j *job[T], err error, admitted bool, now instant)
 	}
 }
 
-// prospects says whether one of the running creates is likely to succeed where
-// another has just failed, or at least may. One that has outlasted it has a chance.
-func (p *Pool[T]) prospects(failed *job[T], now instant) (likely, possible bool) {
+// prospects says whether one of the running creates is likely to succeed, or at least
+// may. One has a chance if it has outlasted a failed one that started at failedFrom.
+func (p *Pool[T]) prospects(failedFrom, now instant) (likely, possible bool) {
 	for c := range p.jobs.creates.All {
-		young, outlasted := now-c.Started() < p.pacer.Patience(), c.Started() <= failed.call.Started()
+		young, outlasted := now-c.Started() < p.pacer.Patience(), c.Started() <= failedFrom
 		if c.Job.attempt != pace.Retry && (young || (outlasted && p.jobs.creates.IsExpected(c))) {
 			return true, true
 		}

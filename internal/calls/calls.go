@@ -143,6 +143,21 @@ func (l *Lane[J]) Age(now clock.Instant, patience time.Duration, oldest waitq.Ti
 // Overtaken reports whether a call that started no earlier than c has succeeded.
 func (l *Lane[J]) Overtaken(c *Call[J]) bool { return c.started <= l.overtaken }
 
+// Lost counts the calls that are older than patience and have been overtaken, and
+// returns when there may be another.
+func (l *Lane[J]) Lost(now clock.Instant, patience time.Duration) (n int, again clock.Instant) {
+	for c := range l.All {
+		if !l.Overtaken(c) {
+			break
+		}
+		if due := clock.Add(c.started, patience); now < due {
+			return n, due
+		}
+		n++
+	}
+	return n, clock.Never
+}
+
 func move[J any](c *Call[J], to *list.List[*Call[J]]) {
 	c.node.Unlink()
 	to.Push(&c.node)

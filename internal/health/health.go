@@ -94,23 +94,25 @@ func (m *Monitor) Begin(now clock.Instant, running int) Check {
 // Passed notes a check that passed. It reports whether that proves anything, which
 // it does not if a discard came after it began.
 func (m *Monitor) Passed(c Check, now clock.Instant) bool {
-	m.answered(c, now)
+	if fits := m.answered(c, now); fits > c.among {
+		m.window = max(m.window, min(fits, m.window+widening, c.among*(1+widening)))
+	}
 	m.typical.Observe(now - c.started)
 	m.failing = false
 	return c.discards == m.discards
 }
 
-// answered adjusts the window. At worst the backend answers one check at a time.
-// So if n checks took a certain time, twice as many take at most twice as long,
-// and the window is the number that fits into three quarters of the time limit.
-func (m *Monitor) answered(c Check, now clock.Instant) {
+// answered returns how many checks fit into three quarters of the time limit, and
+// narrows the window to that. At worst the backend answers one check at a time. So
+// if n checks took a certain time, twice as many take at most twice as long. Only
+// a pass widens the window, as a failure may not have reached the backend at all.
+func (m *Monitor) answered(c Check, now clock.Instant) (fits int) {
 	m.answeredAt, m.silentAt = now, clock.Never
-	fits := math.Ceil(float64(c.among) * 0.75 * float64(m.timeout) / float64(max(1, now-c.started)))
-	if fits <= float64(c.among) {
-		m.window = min(m.window, int(fits))
-	} else {
-		m.window = max(m.window, int(min(fits, float64(m.window+widening), float64(c.among*(1+widening)))))
+	fits = int(min(math.Ceil(float64(c.among)*0.75*float64(m.timeout)/float64(max(1, now-c.started))), math.MaxInt32))
+	if fits <= c.among {
+		m.window = min(m.window, fits)
 	}
+	return fits
 }
 
 // Failed notes a check that failed, of a resource created at the given instant.

@@ -156,7 +156,9 @@ func (t *Tracer) IsLong(held time.Duration) bool { return held > t.longHold() }
 func (t *Tracer) Ended(held time.Duration, weight uint32, long, ok bool) {
 	if weight != 0 {
 		t.mean.Observe(held)
-		if ok { // loans that are cut short by a timeout would drag it down
+		// A loan that was cut short by a timeout must not drag it down. It may raise
+		// it, or an estimate too low for any loan to end well would stay for ever.
+		if ok || held > t.typical.Get() {
 			t.typical.Observe(held)
 		}
 	}
