@@ -5,7 +5,9 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -41,7 +43,8 @@ func start(ctx context.Context) (*worker, error) {
 	}
 	w := &worker{cmd, in, bufio.NewReader(out)}
 	if _, err := w.out.ReadString('\n'); err != nil {
-		return nil, fmt.Errorf("the worker did not start: %w", w.Close(ctx))
+		exit := cmp.Or(w.Close(ctx), errors.New("it exited before it was ready"))
+		return nil, fmt.Errorf("the worker did not start: %w", exit)
 	}
 	return w, nil
 }
