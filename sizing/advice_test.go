@@ -30,15 +30,29 @@ type service struct {
 }
 
 func simulate(t *testing.T, seed uint64, size int, test func(*testing.T, *service)) {
+	simulateWith(t, seed, cistern.Config{MaxSize: size}, test)
+}
+
+func simulateWith(t *testing.T, seed uint64, c cistern.Config, test func(*testing.T, *service)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &service{t: t, random: rand.New(rand.NewPCG(seed, 0))}
-		var err error
-		s.pool, err = cistern.New(s.fake.Factory(), cistern.Config{MaxSize: size, Logger: slog.New(slog.DiscardHandler)})
-		require.NoError(t, err)
+		s := newService(t, seed, c)
+		defer s.finish()
 		test(t, s)
-		s.calls.Wait()
-		require.NoError(t, s.pool.Close(t.Context()))
 	})
+}
+
+func newService(t *testing.T, seed uint64, c cistern.Config) *service {
+	s := &service{t: t, random: rand.New(rand.NewPCG(seed, 0))}
+	c.Logger = slog.New(slog.DiscardHandler)
+	var err error
+	s.pool, err = cistern.New(s.fake.Factory(), c)
+	require.NoError(t, err)
+	return s
+}
+
+func (s *service) finish() {
+	s.calls.Wait()
+	require.NoError(s.t, s.pool.Close(s.t.Context()))
 }
 
 func (s *service) exponential(mean time.Duration) time.Duration {
@@ -53,15 +67,22 @@ func (s *service) request(hold time.Duration, outcome error) {
 
 // run makes n requests that add up to the load. It calls also, if set, with each one's number.
 func (s *service) run(n int, load float64, hold time.Duration, also func(i int)) sizing.Advice {
-	before, start := s.pool.Stats(), time.Now()
-	for i := range n {
-		time.Sleep(s.exponential(time.Duration(float64(hold) / load)))
-		if s.request(s.exponential(hold), nil); also != nil {
-			also(i)
+	return adviseOn(s.pool, func() {
+		for i := range n {
+			time.Sleep(s.exponential(time.Duration(float64(hold) / load)))
+			if s.request(s.exponential(hold), nil); also != nil {
+				also(i)
+			}
 		}
-	}
+	})
+}
+
+// adviseOn returns the advice for the time that work takes.
+func adviseOn[T any](pool *cistern.Pool[T], work func()) sizing.Advice {
+	before, start := pool.Stats(), time.Now()
+	work()
 	synctest.Wait()
-	return sizing.Advise(before, s.pool.Stats(), time.Since(start), s.pool.Loans())
+	return sizing.Advise(before, pool.Stats(), time.Since(start), pool.Loans())
 }
 
 func TestTheShareWhoWaitAgreesWithErlangC(t *testing.T) {
@@ -165,7 +186,7 @@ func TestBurstsThatTimeOutAreUndersizedThoughTheMeanFits(t *testing.T) {
 	})
 }
 
-func TestTheLoadIsRightWhenHoldTimesAreSampled(t *testing.T) {
+func TestTheLoadIsRightAtAnyPace(t *testing.T) {
 	for _, tc := range []struct {
 		hold     time.Duration
 		slowLoad float64

@@ -31,3 +31,11 @@ func Number(v float64) string {
 
 // Percent shows a share of 1 as a percentage.
 func Percent(share float64) string { return Number(100*share) + "%" }
+
+// Count puts n before a noun, which takes an s unless n is 1.
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
