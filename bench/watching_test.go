@@ -72,3 +72,17 @@ func BenchmarkWatching(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkWatchingMany is one visit to the page of 200 pools.
+func BenchmarkWatchingMany(b *testing.B) {
+	measure(b, "page-read-200-pools", "cistern", func(b *testing.B) {
+		page := new(cisternhttp.Page)
+		for range 200 {
+			page.Add(setup{size: 10}.cistern(b))
+		}
+		read := get(page)
+		for b.Loop() {
+			read()
+		}
+	})
+}

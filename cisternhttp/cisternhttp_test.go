@@ -1,59 +1,22 @@
 package cisternhttp_test
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
+	"fmt"
 	"net/http"
-	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/cisternhttp"
-	ct "github.com/cistern/cistern/cisterntest"
 )
-
-const secret = "hunter2"
-
-func newPool(t *testing.T, name string, size int, failure error) *cistern.Pool[string] {
-	f := cistern.Factory[string]{New: func(context.Context) (string, error) { return secret, failure }}
-	return ct.New(t, f, cistern.Config{Name: name, MaxSize: size, Logger: slog.New(slog.DiscardHandler)})
-}
-
-func request(h http.Handler, method, target, accept string) *httptest.ResponseRecorder {
-	w, r := httptest.NewRecorder(), httptest.NewRequest(method, target, nil)
-	r.Header.Set("Accept", accept)
-	h.ServeHTTP(w, r)
-	return w
-}
-
-func page(t *testing.T, h http.Handler) string {
-	text := request(h, http.MethodGet, "/", "text/html").Body.String()
-	require.True(t, strings.HasSuffix(text, "</html>\n"), "the template stopped early: %s", text)
-	return text
-}
-
-func traffic(t *testing.T, pool *cistern.Pool[string], loans int, hold, pause time.Duration) {
-	for range loans {
-		require.NoError(t, pool.Do(t.Context(), func(string) error { time.Sleep(hold); return nil }))
-		time.Sleep(pause)
-	}
-}
-
-func forget(t *testing.T, pool *cistern.Pool[string], n int) {
-	for range n {
-		loan, err := pool.Acquire(t.Context())
-		require.NoError(t, err)
-		t.Cleanup(loan.Release)
-	}
-}
 
 func TestThePageAndItsJSONShowEachPool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -65,10 +28,10 @@ func TestThePageAndItsJSONShowEachPool(t *testing.T) {
 		traffic(t, fine, 200, 10*time.Millisecond, 90*time.Millisecond)
 
 		text := page(t, h)
-		for _, want := range []string{">healthy<", ">leak<", "<b>3</b> lent", "≤ 2.5ms", "invalidated", "cisternhttp_test.forget (cisternhttp_test.go:"} {
+		for _, want := range []string{">healthy<", ">leak<", "<b>3</b> lent", "≤ 2.5ms", "invalidated", "cisternhttp_test.forget (rig_test.go:"} {
 			assert.Contains(t, text, want)
 		}
-		assert.NotRegexp(t, `<script|<link|src=|https?:|ZgotmplZ|`+secret, text)
+		assert.NotRegexp(t, `<link|src=|https?:|ZgotmplZ|`+secret, text)
 
 		for target, accept := range map[string]string{"/?format=json": "", "/": "application/json"} {
 			w := request(h, http.MethodGet, target, accept)
@@ -105,7 +68,7 @@ func TestNamesAndErrorsStayText(t *testing.T) {
 		require.Error(t, pool.Warm(t.Context()))
 	}
 	text := page(t, h)
-	assert.NotContains(t, text, "<script")
+	assert.Equal(t, 1, strings.Count(text, "<script"), "only the page's own")
 	assert.Contains(t, text, "&lt;/script&gt; refused")
 	assert.Contains(t, text, "failing backend")
 }
@@ -115,7 +78,7 @@ func TestThePageFollowsThePresent(t *testing.T) {
 		pool := newPool(t, "db", 5, nil)
 		h := cisternhttp.Handler(pool)
 		traffic(t, pool, 1000, time.Second, time.Minute)
-		assert.Contains(t, page(t, h), "≤ 1s", "a first visit looks back to the start")
+		assert.Contains(t, page(t, h), "≤ 1s", "a quiet pool gets a longer look")
 		time.Sleep(5 * time.Second)
 		assert.Contains(t, page(t, h), "≤ 1s", "and so does one with nothing new")
 
@@ -136,15 +99,85 @@ func TestTenThousandLoansMakeASmallPage(t *testing.T) {
 	assert.Less(t, len(text), 20_000)
 }
 
-func TestOddPools(t *testing.T) {
+func TestAPageWithNoPools(t *testing.T) {
 	assert.Contains(t, page(t, cisternhttp.Handler()), "None was given")
+	assert.Contains(t, get(new(cisternhttp.Page), "/?format=json"), `"Pools":[]`)
+}
 
-	paused, closed := newPool(t, "paused", 1, nil), newPool(t, "closed", 1, nil)
-	require.NoError(t, paused.Resize(0))
-	require.NoError(t, closed.Close(t.Context()))
-	h := cisternhttp.Handler(paused, closed)
-	assert.NotContains(t, page(t, h), "NaN")
-	assert.True(t, json.Valid(request(h, http.MethodGet, "/?format=json", "").Body.Bytes()))
+func TestLinksKeepTheOtherParameters(t *testing.T) {
+	h := cisternhttp.Handler(newPool(t, "a&b", 1, nil))
+	text := get(h, "/?token=x%2Fy&paused&flag")
+	for _, link := range []string{"", "&amp;paused", "&amp;format=json", "&amp;pool=a%26b"} {
+		assert.Contains(t, text, `href="?token=x%2Fy&amp;flag`+link+`"`)
+	}
+	assert.Contains(t, get(h, "/?pool=a%26b&token=x"), `href="?token=x">show all`)
+}
+
+func TestPoolsThatShareANameAreToldApart(t *testing.T) {
+	h := cisternhttp.Handler(newPool(t, "db", 1, nil), newPool(t, "db", 2, nil), newPool(t, "db (2)", 3, nil))
+	for size, label := range map[int]string{1: "db", 2: "db (2)", 3: "db (2) (2)"} {
+		assert.Contains(t, page(t, h), ">"+label+"</a>")
+		assert.Equal(t, size, alone(t, h, label).Stats.MaxSize)
+	}
+	w := request(h, http.MethodGet, "/?pool=cache", "")
+	assert.Equal(t, http.StatusNotFound, w.Code)
+	assert.Contains(t, w.Body.String(), "No pool is called “cache”")
+}
+
+func TestManyPoolsMakeASmallPageWithTroubleFirst(t *testing.T) {
+	for _, failing := range []int{1, 200} {
+		synctest.Test(t, func(t *testing.T) {
+			var h cisternhttp.Page
+			for i := range 200 {
+				var failure error
+				if i >= 200-failing {
+					failure = errRefused
+				}
+				pool := newPool(t, fmt.Sprint("shard", i), 5, failure)
+				h.Add(pool)
+				for range 3 {
+					_ = pool.Warm(t.Context())
+				}
+				if i == 0 && failure == nil {
+					require.NoError(t, pool.Resize(0))
+				}
+			}
+			text := page(t, &h)
+			assert.Less(t, len(text), 100_000)
+			assert.Equal(t, 200, strings.Count(text, ` id="pool`), "each pool has a card or a row")
+			if failing == 1 {
+				assert.Regexp(t, `(?s)>2</b> of 200 in trouble.*<section id="pool199".*<section id="pool0".*<tr id="pool1"`, text)
+			}
+			assert.Equal(t, 1, strings.Count(get(&h, "/?pool=shard7"), "<section"))
+		})
+	}
+}
+
+func TestPoolsComeAndGoWithoutLosingTheOthersHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var h cisternhttp.Page
+		goes := &counted{Source: newPool(t, "goes", 1, nil)}
+		remove := h.Add(goes)
+		h.Add(newPool(t, "stays", 1, nil))
+		time.Sleep(61 * time.Second)
+		remove()
+		readings := goes.readings.Load()
+		h.Add(newPool(t, "goes", 7, nil))
+		remove() // a second call leaves the name's next owner alone
+		time.Sleep(61 * time.Second)
+
+		assert.Len(t, alone(t, &h, "stays").History, 24)
+		assert.Len(t, alone(t, &h, "goes").History, 12)
+		assert.Regexp(t, `(?s)id="pool1".*stays.*id="pool2".*goes`, page(t, &h), "an anchor is never reused")
+		assert.Equal(t, readings, goes.readings.Load())
+	})
+}
+
+func TestAForgottenPageLetsGoOfItsPools(t *testing.T) {
+	source := &counted{Source: newPool(t, "db", 1, nil)}
+	gone := weak.Make(source)
+	cisternhttp.Handler(source)
+	assert.Eventually(t, func() bool { runtime.GC(); return gone.Value() == nil }, 30*time.Second, time.Millisecond)
 }
 
 func TestItIsReadOnlyAndMountsNothing(t *testing.T) {

@@ -13,3 +13,14 @@ func ExampleHandler() {
 	mux := http.NewServeMux()
 	mux.Handle("/debug/pools", cisternhttp.Handler(users, batch))
 }
+
+func ExamplePage() {
+	var shard *cistern.Pool[int] // a pool that was made at run time
+	mux := http.NewServeMux()
+
+	page := new(cisternhttp.Page)
+	mux.Handle("/debug/pools", page)
+
+	remove := page.Add(shard)
+	defer remove()
+}

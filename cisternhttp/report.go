@@ -2,7 +2,6 @@ package cisternhttp
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -14,60 +13,24 @@ import (
 
 // A report is one pool's part of the page. The template calls its methods.
 type report struct {
-	Stats  cistern.Stats
-	Period time.Duration
-	Advice sizing.Advice
-	Sites  []callsite.Site
+	verdict
+	ID      int
+	Label   string
+	Episode episode
+	Sites   []callsite.Site
 
-	before *cistern.Stats
+	history history
 }
 
-func newReport(before, now *snapshot, loans []cistern.Loan, advice sizing.Advice) *report {
-	return &report{now.Stats, now.at.Sub(before.at), advice, callsite.Group(loans), &before.Stats}
-}
+// Stats is the present snapshot.
+func (v *verdict) Stats() *cistern.Stats { return &v.now.Stats }
 
-// MarshalJSON gives times in seconds and reasons by name.
-func (r *report) MarshalJSON() ([]byte, error) {
-	type stats struct {
-		cistern.Stats
-		DestroyedBy map[string]int64
-	}
-	type advice struct {
-		sizing.Advice
-		Hold, Period float64
-	}
-	type site struct {
-		callsite.Site
-		Line           string
-		Oldest, Newest float64
-	}
-	reasons := map[string]int64{}
-	for reason, n := range r.Stats.DestroyedBy.All() {
-		reasons[reason.String()] = n
-	}
-	sites := make([]site, len(r.Sites))
-	for i, s := range r.Sites {
-		sites[i] = site{s, s.Line(), s.Oldest.Seconds(), s.Newest.Seconds()}
-	}
-	return json.Marshal(struct {
-		Stats  stats
-		Advice advice
-		Sites  []site
-	}{stats{r.Stats, reasons}, advice{r.Advice, r.Advice.Hold.Seconds(), r.Period.Seconds()}, sites})
-}
+// Trend is which way the present trouble is going.
+func (r *report) Trend() trend { return r.history.trend(r.Episode.Since) }
 
-// Mood is the CSS class of the diagnosis.
-func (r *report) Mood() string {
-	switch r.Advice.Diagnosis {
-	case sizing.Healthy, sizing.Oversized:
-		return "good"
-	case sizing.TooLittleData:
-		return "unsure"
-	case sizing.Leak, sizing.FailingBackend:
-		return "bad"
-	default:
-		return "poor"
-	}
+// BlamesLoans reports whether the oldest stack is worth opening unasked.
+func (r *report) BlamesLoans() bool {
+	return r.Advice.Diagnosis == sizing.Leak || r.Advice.Diagnosis == sizing.SlowHolders
 }
 
 // A bar is a count drawn to scale; Start and Width are percentages.
@@ -79,7 +42,7 @@ type bar struct {
 
 // Fullness divides the pool's size among the states.
 func (r *report) Fullness() []bar {
-	s := &r.Stats
+	s := r.now
 	var bars []bar
 	var start float64
 	for i, n := range []int{s.InUse, s.Idle, s.Creating, s.Checking, s.Destroying} {
@@ -99,8 +62,8 @@ type chart struct {
 
 func (r *report) Charts() []chart {
 	return []chart{
-		newChart("Wait", r.Stats.WaitTime.Sub(r.before.WaitTime)),
-		newChart("Hold", r.Stats.HoldTime.Sub(r.before.HoldTime)),
+		newChart("Wait", r.now.WaitTime.Sub(r.before.WaitTime)),
+		newChart("Hold", r.now.HoldTime.Sub(r.before.HoldTime)),
 	}
 }
 
@@ -147,8 +110,8 @@ type tally struct {
 
 func (r *report) Outcomes() []tally {
 	count := func(label string, now, before int64) tally { return tally{label, now - before, now} }
-	s, b := &r.Stats, r.before
-	return []tally{
+	s, b := r.now, r.before
+	tallies := []tally{
 		count("served", s.Acquired, b.Acquired),
 		count("timed out", s.Timeouts, b.Timeouts),
 		count("refused", s.Rejected, b.Rejected),
@@ -157,10 +120,14 @@ func (r *report) Outcomes() []tally {
 		count("created", s.Created, b.Created),
 		count("creates failed", s.CreateFailures, b.CreateFailures),
 	}
+	if s.QuotaSize > 0 {
+		tallies = append(tallies, count("held up by quota", s.QuotaWaits, b.QuotaWaits))
+	}
+	return tallies
 }
 
 func (r *report) Destroyed() (tallies []tally) {
-	for reason, n := range r.Stats.DestroyedBy.All() {
+	for reason, n := range r.now.DestroyedBy.All() {
 		if n > 0 {
 			tallies = append(tallies, tally{strings.ReplaceAll(reason.String(), "_", " "), n - r.before.DestroyedBy[reason], n})
 		}
@@ -171,7 +138,3 @@ func (r *report) Destroyed() (tallies []tally) {
 
 // OldestSites is as many as a person will read; the JSON has them all.
 func (r *report) OldestSites() []callsite.Site { return r.Sites[:min(len(r.Sites), 20)] }
-
-func (r *report) LastErrorAge() time.Duration {
-	return time.Since(r.Stats.LastErrorAt).Round(time.Second)
-}

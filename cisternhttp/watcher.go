@@ -1,60 +1,90 @@
 package cisternhttp
 
 import (
+	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/cistern/cistern"
-	"github.com/cistern/cistern/sizing"
+	"github.com/cistern/cistern/internal/callsite"
 )
-
-// A watcher keeps a pool's recent snapshots, so that a report can tell what is
-// happening now from what has happened since the start.
-type watcher struct {
-	pool  Source
-	first *snapshot
-
-	mu     sync.Mutex
-	recent []*snapshot // oldest first, and never empty
-}
-
-type snapshot struct {
-	cistern.Stats
-	at time.Time
-}
 
 const (
-	window  = time.Minute
-	spacing = 2 * time.Second
+	interval = 5 * time.Second  // between two readings of a pool
+	window   = time.Minute      // what the advice is about
+	memory   = 15 * time.Minute // what the charts show
 )
 
-func newWatcher(pool Source) *watcher {
-	first := &snapshot{pool.Stats(), time.Now()}
-	return &watcher{pool: pool, first: first, recent: []*snapshot{first}}
+// A watcher follows one pool, whether or not anybody looks.
+type watcher struct {
+	pool  Source
+	id    int    // counts the pools of a Page, and is never reused
+	label string // the name, made unique
+
+	mu      sync.Mutex
+	timer   *time.Timer // nil once stopped
+	past    snapshots
+	history history
+	episode episode
+	keys    *keys // nil unless the pool is keyed
 }
 
-// snap takes a snapshot, and returns it with the one to compare it with.
-func (w *watcher) snap() (before, now *snapshot) {
+func watch(pool Source) *watcher {
+	w := &watcher{pool: pool, keys: keysOf(pool)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now = &snapshot{w.pool.Stats(), time.Now()}
-	for len(w.recent) > 1 && now.at.Sub(w.recent[0].at) > window && now.at.Sub(w.recent[1].at) >= spacing {
-		w.recent = w.recent[1:]
+	w.past.add(w.snapshotLocked())
+	if w.keys != nil {
+		w.keys.read(w.past.latest().at)
 	}
-	if now.at.Sub(w.recent[len(w.recent)-1].at) >= spacing {
-		w.recent = append(w.recent, now)
+	// The timer holds the watcher weakly, so it does not keep a forgotten page alive.
+	ref := weak.Make(w)
+	w.timer = time.AfterFunc(interval, func() {
+		if w := ref.Value(); w != nil {
+			w.tick()
+		}
+	})
+	return w
+}
+
+func (w *watcher) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timer.Stop()
+	w.timer = nil
+}
+
+func (w *watcher) tick() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer == nil {
+		return
 	}
-	return w.recent[0], now
+	v, loans := w.examineLocked()
+	w.history.add(newPoint(w.past.latest(), &v, loans))
+	w.past.add(v.now)
+	w.timer.Reset(interval)
+}
+
+func (w *watcher) snapshotLocked() *snapshot { return &snapshot{w.pool.Stats(), time.Now()} }
+
+// examineLocked judges the pool as it is now, and notes whether it is in trouble.
+func (w *watcher) examineLocked() (verdict, []cistern.Loan) {
+	now, loans := w.snapshotLocked(), w.pool.Loans()
+	v := judge(w.past, now, loans)
+	if w.keys != nil {
+		v.includeKeys(w.keys.read(now.at))
+	}
+	w.episode.note(&v, loans)
+	return v, loans
 }
 
 func (w *watcher) report() *report {
-	before, now := w.snap()
-	loans := w.pool.Loans()
-	advice := sizing.Advise(before.Stats, now.Stats, now.at.Sub(before.at), loans)
-	// A quiet pool gets a longer look, but one that has stalled is not judged by better days.
-	if advice.Diagnosis == sizing.TooLittleData && now.Exhausted == before.Exhausted {
-		before = w.first
-		advice = sizing.Advise(before.Stats, now.Stats, now.at.Sub(before.at), loans)
-	}
-	return newReport(before, now, loans, advice)
+	w.mu.Lock()
+	v, loans := w.examineLocked()
+	r := &report{ID: w.id, Label: w.label, verdict: v, Episode: w.episode, history: slices.Clone(w.history)}
+	w.mu.Unlock()
+	r.Sites = callsite.Group(loans)
+	return r
 }

@@ -1,5 +1,6 @@
-// Dashboard serves the debug page for three pools under a simulated load: one is
-// healthy, one has a leak that shows after ten seconds, and one a failing backend.
+// Dashboard serves the debug page for pools under a simulated load. One is healthy,
+// one has a leak that shows after ten seconds, and one has a backend that is down for
+// two minutes in every five.
 package main
 
 import (
@@ -24,18 +25,27 @@ func main() {
 	log.Fatal(http.ListenAndServe(*addr, nil))
 }
 
-type pool = cistern.Pool[struct{}]
+type (
+	conn struct{}
+	pool = cistern.Pool[conn]
+)
 
 // simulate runs until ctx ends.
 func simulate(ctx context.Context) http.Handler {
-	orders, users, search := newPool("orders", nil), newPool("users", nil), newPool("search", errors.New("dial search.example:9200: connection refused"))
+	started := time.Now()
+	up := func() bool { return true }
+	flaky := func() bool { return time.Since(started)%(5*time.Minute) > 2*time.Minute }
+
+	orders := must(cistern.New(backend(up), config("orders")))
+	users := must(cistern.New(backend(up), config("users")))
+	search := must(cistern.New(backend(flaky), config("search")))
 	page := cisternhttp.Handler(orders, users, search)
 	go func() {
-		for ctx.Err() == nil {
-			time.Sleep(about(4 * time.Millisecond))
-			go placeOrder(ctx, orders)
-			go query(ctx, users)
-			go query(ctx, search)
+		for n := 0; ctx.Err() == nil; n++ {
+			time.Sleep(about(10 * time.Millisecond))
+			go placeOrder(ctx, orders, n%10_000 == 0)
+			go func() { _ = users.Do(ctx, query) }()
+			go func() { _ = search.Do(ctx, query) }()
 		}
 		for _, p := range []*pool{orders, users, search} {
 			_ = p.Close(ctx) // would name the leak
@@ -44,30 +54,45 @@ func simulate(ctx context.Context) http.Handler {
 	return page
 }
 
-func newPool(name string, failure error) *pool {
-	p, err := cistern.New(cistern.Factory[struct{}]{
-		New: func(context.Context) (struct{}, error) { time.Sleep(20 * time.Millisecond); return struct{}{}, failure },
-	}, cistern.Config{Name: name, MaxUses: 2000, Strategy: cistern.Timeout(time.Second), Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		log.Fatal(err)
+func config(name string) cistern.Config {
+	return cistern.Config{Name: name, Strategy: cistern.Timeout(time.Second), Logger: slog.New(slog.DiscardHandler)}
+}
+
+func backend(isUp func() bool) cistern.Factory[conn] {
+	reach := func(context.Context, conn) error {
+		if time.Sleep(2 * time.Millisecond); !isUp() {
+			return errors.New("connection refused")
+		}
+		return nil
 	}
-	return p
+	return cistern.Factory[conn]{
+		New:      func(ctx context.Context) (conn, error) { return conn{}, reach(ctx, conn{}) },
+		Validate: reach,
+	}
 }
 
-func query(ctx context.Context, p *pool) {
-	_ = p.Do(ctx, func(struct{}) error { time.Sleep(about(10 * time.Millisecond)); return nil })
+func query(conn) error {
+	time.Sleep(about(25 * time.Millisecond))
+	return nil
 }
 
-func placeOrder(ctx context.Context, p *pool) {
+func placeOrder(ctx context.Context, p *pool, outOfStock bool) {
 	loan, err := p.Acquire(ctx)
 	if err != nil {
 		return
 	}
-	time.Sleep(about(10 * time.Millisecond))
-	if outOfStock := rand.N(400) == 0; outOfStock {
+	_ = query(loan.Value())
+	if outOfStock {
 		return // the bug: no release on this path
 	}
 	loan.Release()
 }
 
 func about(mean time.Duration) time.Duration { return time.Duration(rand.ExpFloat64() * float64(mean)) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return v
+}

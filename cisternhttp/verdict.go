@@ -1,0 +1,168 @@
+package cisternhttp
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/human"
+	"github.com/cistern/cistern/sizing"
+)
+
+// A snapshot is a pool's Stats at one time. It is never changed.
+type snapshot struct {
+	cistern.Stats
+	at time.Time
+}
+
+// unserved counts the acquires that ended without a resource.
+func unserved(s *cistern.Stats) int64 { return s.Timeouts + s.Rejected + s.Canceled + s.Failed }
+
+// failures counts those and the creates that failed.
+func failures(s *cistern.Stats) int64 { return unserved(s) + s.CreateFailures }
+
+// snapshots are the ones to compare the present with, oldest first. Each takes some
+// kilobytes, so they thin out with age.
+type snapshots []*snapshot
+
+func (s snapshots) latest() *snapshot { return s[len(s)-1] }
+
+func (s *snapshots) add(now *snapshot) {
+	all, kept := *s, (*s)[:0]
+	if len(all) > 0 && all.latest().MaxSize == 0 {
+		all = nil // the callers whom a pause turned away say nothing about the pool after it
+	}
+	for _, old := range all {
+		var gap time.Duration // the least distance from the one before
+		switch age := now.at.Sub(old.at); {
+		case age > memory:
+			continue
+		case age > window:
+			gap = memory / 4
+		case age > interval*3/2:
+			gap = interval * 3 / 2
+		}
+		if len(kept) == 0 || old.at.Sub(kept.latest().at) >= gap {
+			kept = append(kept, old)
+		}
+	}
+	clear((*s)[len(kept):])
+	*s = append(kept, now)
+}
+
+// within returns the oldest snapshot of at most the given age, or else the latest.
+func (s snapshots) within(age time.Duration, now *snapshot) *snapshot {
+	if i := slices.IndexFunc(s, func(old *snapshot) bool { return now.at.Sub(old.at) <= age }); i >= 0 {
+		return s[i]
+	}
+	return s.latest()
+}
+
+// A verdict is the advice for the period between two snapshots.
+type verdict struct {
+	Advice      sizing.Advice
+	Keys        *keyReport // nil unless the pool is keyed
+	before, now *snapshot
+}
+
+func advise(before, now *snapshot, loans []cistern.Loan) verdict {
+	return verdict{Advice: sizing.Advise(before.Stats, now.Stats, now.at.Sub(before.at), loans), before: before, now: now}
+}
+
+// judge goes by the last minute, but for two cases. Trouble that has just begun can
+// be lost in a good minute, and a quiet minute has too few loans to measure.
+func judge(past snapshots, now *snapshot, loans []cistern.Loan) verdict {
+	v := advise(past.within(window, now), now, loans)
+	if recent := past.within(2*interval, now); now.Waiting > 0 || unserved(&now.Stats) > unserved(&recent.Stats) {
+		if sudden := advise(recent, now, loans); sudden.severity() > v.severity() {
+			return sudden
+		}
+	}
+	if v.Advice.Diagnosis == sizing.TooLittleData {
+		return judgeQuiet(past, v, loans)
+	}
+	return v
+}
+
+// judgeQuiet looks further back than the minute, but never as far as an earlier
+// failure, which is over. A quiet spell is no peak, so it shows no pool to be oversized.
+func judgeQuiet(past snapshots, minute verdict, loans []cistern.Loan) verdict {
+	start, now := minute.before, minute.now
+	calm := slices.IndexFunc(past, func(s *snapshot) bool { return failures(&s.Stats) == failures(&start.Stats) })
+	v := advise(past[calm], now, loans)
+	served := now.Acquired - v.before.Acquired
+	switch waitsNow := now.Exhausted > start.Exhausted; {
+	case waitsNow && v.severity() > fine:
+		return v
+	case served <= 0 || now.Waiting > 0 || now.Failed > start.Failed || now.Timeouts > start.Timeouts:
+		return minute
+	}
+	v.Advice.Diagnosis, v.Advice.NextStep, v.Advice.Size = sizing.Healthy, "Nothing to do.", now.MaxSize
+	v.Advice.Evidence = fmt.Sprintf("It served %s in %v, which is too quiet to judge its size by.", human.Count(served, "caller"), human.Duration(v.Period()))
+	return v
+}
+
+// Period is the time that the advice covers.
+func (v *verdict) Period() time.Duration { return v.now.at.Sub(v.before.at) }
+
+// A severity ranks the diagnoses. Anything above fine is trouble.
+type severity int
+
+const (
+	fine severity = iota
+	poor
+	bad
+)
+
+func (v *verdict) severity() severity {
+	switch v.Advice.Diagnosis {
+	case sizing.Healthy, sizing.Oversized, sizing.TooLittleData:
+		return fine
+	case sizing.Closed:
+		if v.now.Failed > v.before.Failed {
+			return bad
+		}
+		return fine
+	case sizing.Leak, sizing.FailingBackend:
+		return bad
+	default:
+		return poor
+	}
+}
+
+// Mood is the CSS class of the diagnosis.
+func (v *verdict) Mood() string {
+	if d := v.Advice.Diagnosis; v.severity() == fine && (d == sizing.TooLittleData || d == sizing.Closed) {
+		return "unsure"
+	}
+	return [...]string{fine: "good", poor: "poor", bad: "bad"}[v.severity()]
+}
+
+// An episode is a pool's latest unbroken spell of trouble, if it has had one.
+type episode struct {
+	Diagnosis sizing.Diagnosis // the latest
+	Since     time.Time
+	Until     time.Time // zero while it lasts
+}
+
+// Lasts reports whether the pool is in trouble now.
+func (e episode) Lasts() bool { return !e.Since.IsZero() && e.Until.IsZero() }
+
+func (e *episode) note(v *verdict, loans []cistern.Loan) {
+	if v.severity() == fine {
+		if e.Lasts() {
+			e.Until = v.now.at
+		}
+		return
+	}
+	if !e.Lasts() {
+		*e = episode{Since: v.now.at}
+	}
+	e.Diagnosis = v.Advice.Diagnosis
+	if e.Diagnosis == sizing.Leak && len(loans) > 0 { // a leak began well before it could be told
+		if lent := v.now.at.Add(-loans[0].Held); lent.Before(e.Since) {
+			e.Since = lent
+		}
+	}
+}
