@@ -15,29 +15,33 @@ import (
 )
 
 // Observer returns an observer, for any number of pools, that records the
-// histograms wait_time, use_time and create_time. An acquire that waits or fails
-// also becomes a span, "cistern.acquire", on the caller's trace.
+// histograms wait_time, use_time and create_time. As the conventions ask, they leave
+// out failed acquires and creates. An acquire that waits or fails becomes a span,
+// "cistern.acquire", on the caller's trace.
 //
 // An instrument that cannot be made is reported to [otel.Handle].
 func Observer(options ...Option) cistern.Observer {
-	meter, prefix := resolve(options)
-	wait := histogram(meter, prefix.name("wait_time"), "The time it took to obtain a connection from the pool.")
-	use := histogram(meter, prefix.name("use_time"), "The time between borrowing a connection and returning it.")
-	create := histogram(meter, prefix.name("create_time"), "The time it took to create a connection.")
+	meter, settings := resolve(options)
+	wait := histogram(meter, settings.name("wait_time"), "The time it took to obtain a connection from the pool.")
+	use := histogram(meter, settings.name("use_time"), "The time between borrowing a connection and returning it.")
+	create := histogram(meter, settings.name("create_time"), "The time it took to create a connection.")
 
 	var byPool sync.Map // of options built once, as building them allocates
 	record := func(ctx context.Context, h metric.Float64Histogram, pool string, d time.Duration) {
 		options, ok := byPool.Load(pool)
 		if !ok {
-			options = []metric.RecordOption{metric.WithAttributes(prefix.pool(pool))}
+			options = []metric.RecordOption{metric.WithAttributes(settings.attributes(pool)...)}
 			byPool.Store(pool, options)
 		}
 		h.Record(ctx, d.Seconds(), options.([]metric.RecordOption)...)
 	}
 	return cistern.Observer{
 		Acquired: func(ctx context.Context, e cistern.AcquireEvent) {
-			if record(ctx, wait, e.Pool, e.Waited); e.Waited > 0 || e.Err != nil {
-				traceWait(ctx, prefix, e)
+			if e.Err == nil {
+				record(ctx, wait, e.Pool, e.Waited)
+			}
+			if e.Waited > 0 || e.Err != nil {
+				traceWait(ctx, settings, e)
 			}
 		},
 		Released: func(e cistern.ReleaseEvent) { record(context.Background(), use, e.Pool, e.Held) },
@@ -60,14 +64,14 @@ func histogram(meter metric.Meter, name, description string) metric.Float64Histo
 	return h
 }
 
-func traceWait(ctx context.Context, prefix prefix, e cistern.AcquireEvent) {
+func traceWait(ctx context.Context, settings *settings, e cistern.AcquireEvent) {
 	parent := trace.SpanFromContext(ctx)
 	if !parent.IsRecording() {
 		return
 	}
 	now := time.Now()
 	_, span := parent.TracerProvider().Tracer(scope).Start(ctx, "cistern.acquire",
-		trace.WithTimestamp(now.Add(-e.Waited)), trace.WithAttributes(prefix.pool(e.Pool)))
+		trace.WithTimestamp(now.Add(-e.Waited)), trace.WithAttributes(settings.attributes(e.Pool)...))
 	if e.Err != nil {
 		span.SetStatus(codes.Error, e.Err.Error())
 	}

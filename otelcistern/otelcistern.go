@@ -9,6 +9,7 @@
 package otelcistern
 
 import (
+	"slices"
 	"strings"
 
 	"go.opentelemetry.io/otel"
@@ -32,26 +33,34 @@ func WithPrefix(prefix string) Option {
 	return func(s *settings) { s.prefix = strings.TrimSuffix(prefix, ".") + "." }
 }
 
+// WithAttributes adds attributes to every metric and span, such as the conventions'
+// db.system.name and db.namespace. It cannot replace those that the package sets.
+func WithAttributes(attributes ...attribute.KeyValue) Option {
+	attributes = slices.Clone(attributes)
+	return func(s *settings) { s.extra = append(s.extra, attributes...) }
+}
+
 type settings struct {
 	provider metric.MeterProvider
 	prefix   string
+	extra    []attribute.KeyValue
 }
 
-func resolve(options []Option) (metric.Meter, prefix) {
-	s := settings{prefix: "db.client.connection."}
+func resolve(options []Option) (metric.Meter, *settings) {
+	s := &settings{prefix: "db.client.connection."}
 	for _, option := range options {
-		option(&s)
+		option(s)
 	}
 	if s.provider == nil {
 		s.provider = otel.GetMeterProvider()
 	}
-	return s.provider.Meter(scope), prefix(s.prefix)
+	return s.provider.Meter(scope), s
 }
 
-type prefix string
+func (s *settings) name(rest string) string { return s.prefix + rest }
 
-func (p prefix) name(rest string) string { return string(p) + rest }
-
-func (p prefix) pool(name string) attribute.KeyValue {
-	return attribute.String(p.name("pool.name"), strings.ToValidUTF8(name, "\uFFFD"))
+// attributes lists the package's own last, as the last of a key wins.
+func (s *settings) attributes(pool string, own ...attribute.KeyValue) []attribute.KeyValue {
+	name := attribute.String(s.name("pool.name"), strings.ToValidUTF8(pool, "\uFFFD"))
+	return slices.Concat(s.extra, []attribute.KeyValue{name}, own)
 }

@@ -22,8 +22,11 @@ import (
 	"github.com/cistern/cistern/otelcistern"
 )
 
+const c, db, other = "db.client.connection.", "db.client.connection.pool.name=db", "db.client.connection.pool.name=other"
+
 // collect returns each metric's unit, and each value under "name{attributes}". A
-// histogram gives its sum, and the upper bound of its first used bucket as "name.first".
+// histogram gives its sum, its count as "name.count", and the upper bound of its first
+// used bucket as "name.first".
 func collect(t *testing.T, reader sdkmetric.Reader) (units map[string]string, values map[string]float64) {
 	var data metricdata.ResourceMetrics
 	require.NoError(t, reader.Collect(t.Context(), &data))
@@ -45,6 +48,7 @@ func collect(t *testing.T, reader sdkmetric.Reader) (units map[string]string, va
 		case metricdata.Histogram[float64]:
 			for _, p := range data.DataPoints {
 				note(m.Name, p.Attributes, p.Sum)
+				note(m.Name+".count", p.Attributes, float64(p.Count))
 				note(m.Name+".first", p.Attributes, p.Bounds[slices.IndexFunc(p.BucketCounts, func(n uint64) bool { return n > 0 })])
 			}
 		}
@@ -92,14 +96,13 @@ func TestMetricsFollowTheConventions(t *testing.T) {
 		} {
 			assert.Equal(t, convention.Unit(), units[convention.Name()], convention.Name())
 		}
-		const c, db, other = "db.client.connection.", "db.client.connection.pool.name=db", "db.client.connection.pool.name=other"
 		assert.Subset(t, values, map[string]float64{
 			c + "count{" + db + "," + c + "state=used}":             1,
 			c + "count{" + db + "," + c + "state=idle}":             0,
 			c + "limit{" + db + "}":                                 1,
 			c + "limit{" + other + "}":                              1,
 			c + "timeouts{" + db + "}":                              1,
-			c + "wait_time{" + db + "}":                             5.02,
+			c + "wait_time{" + db + "}":                             0.02,
 			c + "use_time{" + db + "}":                              1,
 			c + "create_time{" + db + "}":                           0.02,
 			c + "create_time.first{" + db + "}":                     0.025,
@@ -111,6 +114,66 @@ func TestMetricsFollowTheConventions(t *testing.T) {
 		require.NoError(t, gone.Unregister())
 		_, values = collect(t, reader)
 		assert.NotContains(t, values, c+"limit{"+other+"}")
+	})
+}
+
+func TestOnlyServedCallersHaveAWaitTimeAndDeadlinesAreTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, provider := newReader()
+		pool := ct.New(t, new(ct.Fake).Factory(), cistern.Config{Name: "db", MaxSize: 1, Observer: otelcistern.Observer(provider)})
+		_, err := otelcistern.Watch(pool, provider)
+		require.NoError(t, err)
+		ct.Borrow(t, pool)
+		for i := range 99 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			if i >= 5 {
+				time.AfterFunc(time.Millisecond, cancel)
+			}
+			_, err := pool.Acquire(ctx)
+			require.Error(t, err)
+			cancel()
+		}
+		_, values := collect(t, reader)
+		assert.Subset(t, values, map[string]float64{c + "wait_time.count{" + db + "}": 1, c + "timeouts{" + db + "}": 5})
+	})
+}
+
+func TestTheLimitTheQuotaAndClosingAreReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, provider := newReader()
+		quota := cistern.NewQuota(1)
+		ct.Borrow(t, ct.New(t, new(ct.Fake).Factory(), cistern.Config{Quota: quota}))
+		pool := ct.New(t, new(ct.Fake).Factory(), cistern.Config{Name: "db", MaxSize: 3, Quota: quota})
+		_, err := otelcistern.Watch(pool, provider)
+		require.NoError(t, err)
+		require.ErrorIs(t, pool.Ping(t.Context()), cistern.ErrTimeout)
+		_, values := collect(t, reader)
+		assert.Subset(t, values, map[string]float64{
+			"cistern.limit{" + db + "}": 3, "cistern.quota_size{" + db + "}": 1, "cistern.quota_waits{" + db + "}": 1, "cistern.closed{" + db + "}": 0,
+		})
+
+		require.NoError(t, pool.Close(t.Context()))
+		_, values = collect(t, reader)
+		assert.Subset(t, values, map[string]float64{"cistern.closed{" + db + "}": 1})
+	})
+}
+
+func TestExtraAttributesAreOnEverything(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, provider := newReader()
+		system := attribute.String("db.system.name", "postgresql")
+		options := []otelcistern.Option{provider, otelcistern.WithAttributes(system), otelcistern.WithAttributes(attribute.String(c+"pool.name", "other"))}
+		recorder := tracetest.NewSpanRecorder()
+		ctx, _ := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)).Tracer("test").Start(t.Context(), "request")
+		_, err := otelcistern.Watch(busyDay(ctx, t, "db", otelcistern.Observer(options...)), options...)
+		require.NoError(t, err)
+
+		_, values := collect(t, reader)
+		require.Contains(t, values, c+"use_time{"+db+",db.system.name=postgresql}")
+		for series := range values {
+			assert.Regexp(t, db+".*db.system.name=postgresql", series)
+		}
+		assert.Contains(t, recorder.Ended()[0].Attributes(), system)
 	})
 }
 

@@ -11,7 +11,8 @@ import (
 	"github.com/cistern/cistern"
 )
 
-// A Source is a pool to watch. Any *cistern.Pool[T] is one.
+// A Source is a pool to watch. Any *cistern.Pool[T] is one, and so is a keyed pool,
+// which is reported as the sum of its keys.
 type Source interface {
 	Stats() cistern.Stats
 	Loans() []cistern.Loan
@@ -20,7 +21,7 @@ type Source interface {
 // Watch reports a pool's gauges and counters until the registration is
 // unregistered. Call it once for each pool; they need different names.
 func Watch(pool Source, options ...Option) (metric.Registration, error) {
-	meter, prefix := resolve(options)
+	meter, settings := resolve(options)
 	var instruments []metric.Observable
 	var errs error
 	keep := func(i metric.Int64Observable, err error) metric.Int64Observable {
@@ -34,18 +35,22 @@ func Watch(pool Source, options ...Option) (metric.Registration, error) {
 		return keep(meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
 	}
 	var (
-		count    = level(prefix.name("count"), "{connection}", "Connections by state.")
-		idleMax  = level(prefix.name("idle.max"), "{connection}", "The most idle connections allowed.")
-		idleMin  = level(prefix.name("idle.min"), "{connection}", "Connections kept ready beyond those in use.")
-		limit    = level(prefix.name("limit"), "{connection}", "The most connections allowed.")
-		pending  = level(prefix.name("pending_requests"), "{request}", "Callers in the queue.")
-		timeouts = total(prefix.name("timeouts"), "{timeout}", "Acquires whose wait ran out.")
+		count    = level(settings.name("count"), "{connection}", "Connections by state.")
+		idleMax  = level(settings.name("idle.max"), "{connection}", "The most idle connections allowed.")
+		idleMin  = level(settings.name("idle.min"), "{connection}", "Connections kept ready beyond those in use.")
+		limit    = level(settings.name("limit"), "{connection}", "The most connections allowed.")
+		pending  = level(settings.name("pending_requests"), "{request}", "Callers in the queue.")
+		timeouts = total(settings.name("timeouts"), "{timeout}", "Acquires whose strategy's wait or context's deadline ran out.")
 
+		loanLimit      = level("cistern.limit", "{loan}", "The loans allowed at once now: the size, or less under AutoSize.")
+		quotaSize      = level("cistern.quota_size", "{resource}", "The size of the quota that the pool shares, or 0.")
+		closed         = level("cistern.closed", "{pool}", "1 once the pool is closed or shutting down.")
 		calls          = level("cistern.factory_calls", "{call}", "Running factory calls, by cistern.kind.")
 		stuck          = level("cistern.stuck_calls", "{call}", "Factory calls that run past their time limit.")
 		acquires       = total("cistern.acquires", "{request}", "Acquires by cistern.outcome.")
 		waited         = total("cistern.waited", "{request}", "Successful acquires that found no resource ready.")
 		exhausted      = total("cistern.exhausted", "{request}", "Acquires that found the whole pool taken up.")
+		quotaWaits     = total("cistern.quota_waits", "{request}", "Acquires that the quota held up.")
 		created        = total("cistern.created", "{resource}", "Resources created.")
 		createFailures = total("cistern.create_failures", "{call}", "Creates that failed.")
 		destroyed      = total("cistern.destroyed", "{resource}", "Resources destroyed, by cistern.reason.")
@@ -60,13 +65,16 @@ func Watch(pool Source, options ...Option) (metric.Registration, error) {
 
 	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		s := pool.Stats()
-		name := prefix.pool(s.Name)
-		ofPool := metric.WithAttributes(name)
+		ofPool := metric.WithAttributes(settings.attributes(s.Name)...)
 		o.ObserveInt64(idleMax, int64(s.MaxSize), ofPool)
 		o.ObserveInt64(idleMin, int64(s.MinIdle), ofPool)
 		o.ObserveInt64(limit, int64(s.MaxSize), ofPool)
 		o.ObserveInt64(pending, int64(s.Waiting), ofPool)
-		o.ObserveInt64(timeouts, s.Timeouts, ofPool)
+		o.ObserveInt64(timeouts, s.Timeouts+s.Deadlines, ofPool)
+		o.ObserveInt64(loanLimit, int64(s.Limit), ofPool)
+		o.ObserveInt64(quotaSize, int64(s.QuotaSize), ofPool)
+		o.ObserveInt64(closed, oneIf(s.Closed), ofPool)
+		o.ObserveInt64(quotaWaits, s.QuotaWaits, ofPool)
 		o.ObserveInt64(stuck, int64(s.Stuck), ofPool)
 		o.ObserveInt64(waited, s.Waited, ofPool)
 		o.ObserveInt64(exhausted, s.Exhausted, ofPool)
@@ -78,10 +86,10 @@ func Watch(pool Source, options ...Option) (metric.Registration, error) {
 
 		split := func(instrument metric.Int64Observable, key string, values map[string]int64) {
 			for value, n := range values {
-				o.ObserveInt64(instrument, n, metric.WithAttributes(name, attribute.String(key, value)))
+				o.ObserveInt64(instrument, n, metric.WithAttributes(settings.attributes(s.Name, attribute.String(key, value))...))
 			}
 		}
-		split(count, prefix.name("state"), map[string]int64{"idle": int64(s.Idle), "used": int64(s.InUse)})
+		split(count, settings.name("state"), map[string]int64{"idle": int64(s.Idle), "used": int64(s.InUse)})
 		split(calls, "cistern.kind", map[string]int64{"creating": int64(s.Creating), "checking": int64(s.Checking), "destroying": int64(s.Destroying)})
 		split(acquires, "cistern.outcome", map[string]int64{
 			"acquired": s.Acquired, "timeout": s.Timeouts, "rejected": s.Rejected, "canceled": s.Canceled, "failed": s.Failed,
@@ -96,4 +104,11 @@ func Watch(pool Source, options ...Option) (metric.Registration, error) {
 		o.ObserveFloat64(oldest, age, ofPool)
 		return nil
 	}, append(instruments, oldest)...)
+}
+
+func oneIf(set bool) int64 {
+	if set {
+		return 1
+	}
+	return 0
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/cistern/cistern"
 )
 
-// A Source is a pool to export. Any *cistern.Pool[T] is one.
+// A Source is a pool to export. Any *cistern.Pool[T] is one, and so is a keyed pool,
+// which is exported as the sum of its keys.
 type Source interface {
 	Stats() cistern.Stats
 	Loans() []cistern.Loan
@@ -59,6 +60,9 @@ var metrics = []struct {
 	write      func(*scrape)
 }{
 	{"max_size", "The most resources that may exist.", nil, func(s *scrape) { s.gauge(float64(s.MaxSize)) }},
+	{"limit", "The loans allowed at once now: the size, or less under AutoSize.", nil, func(s *scrape) { s.gauge(float64(s.Limit)) }},
+	{"quota_size", "The size of the quota that the pool shares, or 0.", nil, func(s *scrape) { s.gauge(float64(s.QuotaSize)) }},
+	{"closed", "1 once the pool is closed or shutting down.", nil, func(s *scrape) { s.flag(s.Closed) }},
 	{"min_idle", "Resources kept ready beyond those lent.", nil, func(s *scrape) { s.gauge(float64(s.MinIdle)) }},
 	{"resources", "Resources by state.", []string{"state"}, func(s *scrape) {
 		s.gauge(float64(s.Idle), "idle")
@@ -78,8 +82,10 @@ var metrics = []struct {
 		s.counter(s.Canceled, "canceled")
 		s.counter(s.Failed, "failed")
 	}},
+	{"deadlines_total", "Canceled acquires whose context's deadline ran out.", nil, func(s *scrape) { s.counter(s.Deadlines) }},
 	{"waited_total", "Successful acquires that found no resource ready.", nil, func(s *scrape) { s.counter(s.Waited) }},
 	{"exhausted_total", "Acquires that found the whole pool taken up.", nil, func(s *scrape) { s.counter(s.Exhausted) }},
+	{"quota_waits_total", "Acquires that the quota held up.", nil, func(s *scrape) { s.counter(s.QuotaWaits) }},
 	{"created_total", "Resources created.", nil, func(s *scrape) { s.counter(s.Created) }},
 	{"create_failures_total", "Creates that failed.", nil, func(s *scrape) { s.counter(s.CreateFailures) }},
 	{"destroyed_total", "Resources destroyed, by reason.", []string{"reason"}, func(s *scrape) {
@@ -92,7 +98,7 @@ var metrics = []struct {
 	{"reclaimed_total", "Loans that outlasted ReclaimAfter.", nil, func(s *scrape) { s.counter(s.Reclaimed) }},
 
 	{"wait_seconds", "Time that acquires took, failed ones too.", nil, func(s *scrape) { s.histogram(&s.WaitTime) }},
-	{"hold_seconds", "Length of loans; sampled above 10,000 a second on one resource.", nil, func(s *scrape) { s.histogram(&s.HoldTime) }},
+	{"hold_seconds", "Length of loans; estimated from a sample in a busy pool.", nil, func(s *scrape) { s.histogram(&s.HoldTime) }},
 	{"create_seconds", "Time that successful creates took.", nil, func(s *scrape) { s.histogram(&s.CreateTime) }},
 }
 
@@ -106,6 +112,14 @@ type scrape struct {
 
 func (s *scrape) gauge(v float64, label ...string) {
 	s.out <- prometheus.MustNewConstMetric(s.desc, prometheus.GaugeValue, v, label...)
+}
+
+func (s *scrape) flag(set bool) {
+	var v float64
+	if set {
+		v = 1
+	}
+	s.gauge(v)
 }
 
 func (s *scrape) counter(n int64, label ...string) {

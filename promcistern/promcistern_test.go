@@ -1,6 +1,7 @@
 package promcistern_test
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -17,6 +18,15 @@ import (
 	ct "github.com/cistern/cistern/cisterntest"
 	"github.com/cistern/cistern/promcistern"
 )
+
+func assertLines(t *testing.T, registry *prometheus.Registry, lines ...string) {
+	t.Helper()
+	w := httptest.NewRecorder()
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	for _, line := range lines {
+		assert.Contains(t, w.Body.String(), "\ncistern_"+line+"\n")
+	}
+}
 
 func TestAScrapeOfSeveralPools(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -41,11 +51,9 @@ func TestAScrapeOfSeveralPools(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, problems)
 
-		w := httptest.NewRecorder()
-		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		for _, line := range []string{
+		assertLines(t, registry,
 			`max_size{pool="db"} 1`,
-			`max_size{pool="a \"b\"\n` + "\uFFFD" + `"} 10`,
+			`max_size{pool="a \"b\"\n`+"\uFFFD"+`"} 10`,
 			`resources{pool="db",state="in_use"} 1`,
 			`resources{pool="db",state="idle"} 0`,
 			`oldest_loan_seconds{pool="db"} 5`,
@@ -63,8 +71,32 @@ func TestAScrapeOfSeveralPools(t *testing.T) {
 			`hold_seconds_bucket{pool="db",le="50"} 0`,
 			`hold_seconds_bucket{pool="db",le="+Inf"} 1`,
 			`create_seconds_sum{pool="db"} 0.04`,
-		} {
-			assert.Contains(t, w.Body.String(), "\ncistern_"+line+"\n")
-		}
+		)
+	})
+}
+
+func TestTheLimitTheQuotaAndClosingAreExported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fake ct.Fake
+		quota := cistern.NewQuota(1)
+		batch := ct.New(t, fake.Factory(), cistern.Config{Name: "batch", MaxSize: 3, Quota: quota})
+		web := ct.New(t, fake.Factory(), cistern.Config{Name: "web", Quota: quota})
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(promcistern.NewCollector(batch), promcistern.NewCollector(web))
+
+		ct.Borrow(t, batch)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorIs(t, web.Ping(ctx), context.DeadlineExceeded)
+		require.NoError(t, web.Close(t.Context()))
+		assertLines(t, registry,
+			`limit{pool="batch"} 3`,
+			`quota_size{pool="batch"} 1`,
+			`quota_waits_total{pool="web"} 1`,
+			`deadlines_total{pool="web"} 1`,
+			`closed{pool="batch"} 0`,
+			`closed{pool="web"} 1`,
+			`destroyed_total{pool="web",reason="quota"} 0`,
+		)
 	})
 }
