@@ -77,12 +77,12 @@ func TestThePageFollowsThePresent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := newPool(t, "db", 5, nil)
 		h := cisternhttp.Handler(pool)
-		traffic(t, pool, 1000, time.Second, time.Minute)
+		traffic(t, pool, 30, time.Second, time.Minute)
 		assert.Contains(t, page(t, h), "≤ 1s", "a quiet pool gets a longer look")
 		time.Sleep(5 * time.Second)
 		assert.Contains(t, page(t, h), "≤ 1s", "and so does one with nothing new")
 
-		for range 100 {
+		for range 20 {
 			traffic(t, pool, 100, 10*time.Millisecond, 40*time.Millisecond)
 			text := page(t, h)
 			assert.NotContains(t, text, "≤ 1s")

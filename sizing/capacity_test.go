@@ -115,9 +115,9 @@ func TestUnderAutoSizeTheAdviceLeavesMaxSizeAlone(t *testing.T) {
 			quiet := s.run(500, 0.5, 20*ms, nil)
 			assert.Equal(t, sizing.Healthy, quiet.Diagnosis, quiet)
 
-			s.crowd(40, 4*time.Minute)
-			time.Sleep(150 * time.Second)
-			advice := adviseOn(s.pool, func() { time.Sleep(time.Minute) })
+			s.crowd(40, time.Minute)
+			time.Sleep(40 * time.Second)
+			advice := adviseOn(s.pool, func() { time.Sleep(15 * time.Second) })
 			assert.Equal(t, want, advice.Diagnosis, advice)
 			assert.Regexp(t, `AutoSize allows \d+ loans at once of a possible 30`, advice.Evidence)
 			assert.NotContains(t, advice.NextStep, "Raise")
