@@ -164,11 +164,13 @@ func TestAResourceThatKeepsItsContextDoesNotKeepTheRequest(t *testing.T) {
 }
 
 func TestTheRefillDoesNotCountOnHangingCreatesOnceALaterOneSucceeds(t *testing.T) {
-	scenario(t, config{MinIdle: 3}, func(t *testing.T, r *rig) {
-		sleep(2 * time.Second)
-		r.fake.On(ct.OpNew, nil)
-		r.take()
-		sleep(ms)
-		assert.Equal(t, 3, r.Stats().Idle)
-	}, always(ct.OpNew, ct.Hang()))
+	for _, size := range []int{10, 5} { // in the smaller pool, they also have to make room
+		scenario(t, config{MaxSize: size, MinIdle: 3}, func(t *testing.T, r *rig) {
+			sleep(2 * time.Second)
+			r.fake.On(ct.OpNew, nil)
+			r.take()
+			sleep(ms)
+			assert.Equal(t, 3, r.Stats().Idle)
+		}, always(ct.OpNew, ct.Hang()))
+	}
 }

@@ -236,11 +236,13 @@ func (p *Pool[T]) refill(now instant) {
 	p.keeper.wakeBy(again)
 	missing := func() int {
 		coming := p.jobs.creates.Running() - p.jobs.creates.Canceled() - lost + p.jobs.liveChecks()
-		return min(p.capacity.room(), p.minIdle(now)-max(0, p.stock.Spare()+coming-p.queue.Len()))
+		return min(p.capacity.room()+lost, p.minIdle(now)-max(0, p.stock.Spare()+coming-p.queue.Len()))
 	}
 	if missing() > 0 {
 		p.stock.Recall(now) // some of those that circulate may be idle
-		p.create(missing(), forLater, nil, now)
+		if n := missing(); p.create(n, forLater, nil, now) < n && lost > 0 {
+			p.makeRoom(missing(), false, now)
+		}
 	}
 }
 
