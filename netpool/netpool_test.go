@@ -1,134 +1,25 @@
 package netpool_test
 
 import (
+	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
-	"net/http/httptest"
 	"os"
-	"path/filepath"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/netpool"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// A link is a pool whose peers the test plays by hand.
-type link struct {
-	*netpool.Pool
-	t     *testing.T
-	peers chan net.Conn // the far end of each connection that was dialled
-	dials atomic.Int32
-}
-
-// opaque hides everything but net.Conn's methods.
-type opaque struct{ net.Conn }
-
-var transports = []string{"tcp", "unix", "tls", "wrapped"}
-
-func overEachTransport(t *testing.T, test func(*testing.T, *link)) {
-	for _, transport := range transports {
-		t.Run(transport, func(t *testing.T) { test(t, newLink(t, transport, nil, cistern.Config{})) })
-	}
-}
-
-func newLink(t *testing.T, transport string, ping func(context.Context, net.Conn) error, c cistern.Config) *link {
-	network, address := "tcp", "127.0.0.1:0"
-	if transport == "unix" {
-		dir, err := os.MkdirTemp("", "netpool") // t.TempDir can be too long for a socket's name
-		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
-		network, address = "unix", filepath.Join(dir, "s")
-	}
-	listener, err := net.Listen(network, address)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-
-	l := &link{t: t, peers: make(chan net.Conn, 100)}
-	serverTLS, clientTLS := tlsConfigs()
-	c.MaxSize, c.Logger = 1, slog.New(slog.DiscardHandler)
-	l.Pool, err = netpool.NewWithPing(func(context.Context) (net.Conn, error) {
-		l.dials.Add(1)
-		near, err := net.Dial(network, listener.Addr().String())
-		if err != nil {
-			return nil, err
-		}
-		far, err := listener.Accept()
-		t.Cleanup(func() { _ = far.Close() })
-		switch transport {
-		case "wrapped":
-			near = opaque{near}
-		case "tls":
-			server := tls.Server(far, serverTLS)
-			go func() { _ = server.Handshake(); l.peers <- server }()
-			return tls.Client(near, clientTLS), err // the pool finishes the handshake
-		}
-		l.peers <- far
-		return near, errors.Join(err, near.SetDeadline(time.Now()))
-	}, ping, c)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, l.Close(context.Background())) })
-	return l
-}
-
-// tlsConfigs make the server ask for a client certificate, as it then sends its
-// session tickets after the handshake, like OpenSSL.
-var tlsConfigs = sync.OnceValues(func() (server, client *tls.Config) {
-	donor := httptest.NewTLSServer(nil)
-	defer donor.Close()
-	server = &tls.Config{Certificates: donor.TLS.Certificates, ClientAuth: tls.RequestClientCert}
-	return server, &tls.Config{InsecureSkipVerify: true, ClientSessionCache: &tickets}
-})
-
-// tickets counts the session tickets that clients have read, and offers none back.
-var tickets ticketCounter
-
-type ticketCounter struct{ atomic.Int32 }
-
-func (c *ticketCounter) Put(string, *tls.ClientSessionState)        { c.Add(1) }
-func (c *ticketCounter) Get(string) (*tls.ClientSessionState, bool) { return nil, false }
-
-func (l *link) get() net.Conn {
-	c, err := l.Get(l.t.Context())
-	require.NoError(l.t, err)
-	l.t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-func (l *link) send(c net.Conn, text string) {
-	_, err := io.WriteString(c, text)
-	require.NoError(l.t, err)
-}
-
-func (l *link) expect(c net.Conn, text string) {
-	got := make([]byte, len(text))
-	_, err := io.ReadFull(c, got)
-	require.NoError(l.t, err)
-	require.Equal(l.t, text, string(got))
-}
-
-func (l *link) exchange(c, peer net.Conn) {
-	l.send(c, "ping")
-	l.expect(peer, "ping")
-	l.send(peer, "pong")
-	l.expect(c, "pong")
-}
-
-// inFlight gives loopback the time to deliver.
-func inFlight() { time.Sleep(20 * time.Millisecond) }
 
 func TestAHealthyConnectionIsReusedWithoutItsDeadline(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, l *link) {
@@ -186,17 +77,6 @@ func TestAConnectionThatDiedBeforeItsFirstLoanIsReplaced(t *testing.T) {
 	})
 }
 
-func TestLateSessionTicketsAreNotAReply(t *testing.T) {
-	l, before := newLink(t, "tls", nil, cistern.Config{}), tickets.Load()
-	require.NoError(t, l.get().Close())
-	peer := <-l.peers
-	inFlight()
-	require.Equal(t, before, tickets.Load(), "the ticket is still unread")
-	c := l.get()
-	assert.Greater(t, tickets.Load(), before)
-	l.exchange(c, peer)
-}
-
 func TestAClosedHandleCannotReachTheNextBorrower(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, l *link) {
 		old, peer := l.get(), <-l.peers
@@ -243,15 +123,6 @@ func TestAPingFindsAPeerThatFellSilent(t *testing.T) {
 	}
 }
 
-func pipePool(t *testing.T, prepare func(near, far net.Conn) net.Conn) *netpool.Pool {
-	p, err := netpool.New(func(context.Context) (net.Conn, error) {
-		return prepare(net.Pipe()), nil
-	}, cistern.Config{MaxSize: 1})
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, p.Close(context.Background())) })
-	return p
-}
-
 func TestAServerThatHangsUpIsDialledOnce(t *testing.T) {
 	p := pipePool(t, func(near, far net.Conn) net.Conn { _ = far.Close(); return near })
 	c, err := p.Get(t.Context())
@@ -290,41 +161,104 @@ func TestBadInput(t *testing.T) {
 	_, err = netpool.New(nothing, cistern.Config{MaxSize: -1})
 	require.ErrorContains(t, err, "MaxSize")
 
-	p, err := netpool.New(nothing, cistern.Config{Logger: slog.New(slog.DiscardHandler)})
+	p, err := netpool.New(nothing, cistern.Config{Logger: silent})
 	require.NoError(t, err)
 	_, err = p.Get(t.Context())
 	require.ErrorContains(t, err, "neither a connection nor an error")
 	require.NoError(t, p.Close(t.Context()))
 }
 
-// idleTimeout sets its own deadline for each read, and deaf ignores deadlines.
-type (
-	idleTimeout struct{ net.Conn }
-	deaf        struct{ net.Conn }
-)
-
-func (c idleTimeout) Read(b []byte) (int, error) {
-	_ = c.SetReadDeadline(time.Now().Add(time.Hour))
-	return c.Conn.Read(b)
+func TestAGreetingReachesTheCallerForWhomItWasDialled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pipePool(t, func(near, far net.Conn) net.Conn {
+			go func() { _, _ = io.WriteString(far, "too many clients"); _ = far.Close() }()
+			return near
+		})
+		c, err := p.Get(t.Context())
+		require.NoError(t, err)
+		defer c.Close()
+		greeting, err := io.ReadAll(c)
+		require.NoError(t, err)
+		assert.Equal(t, "too many clients", string(greeting))
+	})
 }
 
-func (deaf) SetReadDeadline(time.Time) error { return nil }
-
-func TestAWrapperThatOverridesDeadlinesCannotHangGet(t *testing.T) {
-	for wantDials, wrap := range map[int64]func(net.Conn) net.Conn{
-		1: func(c net.Conn) net.Conn { return idleTimeout{c} },
-		2: func(c net.Conn) net.Conn { return deaf{c} },
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			p := pipePool(t, func(near, _ net.Conn) net.Conn { return wrap(near) })
-			start := time.Now()
-			for range 2 {
-				c, err := p.Get(t.Context())
-				require.NoError(t, err)
-				require.NoError(t, c.Close())
-			}
-			assert.Less(t, time.Since(start), 100*time.Millisecond)
-			assert.Equal(t, wantDials, p.Underlying().Stats().Created)
+func TestNoCallerFailsForWhatAnEarlierOneLeftUnread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pipePool(t, func(near, far net.Conn) net.Conn {
+			time.Sleep(time.Millisecond) // so that it is younger than every Get
+			go func() { _, _ = io.WriteString(far, "ab") }()
+			return near
 		})
+		var callers sync.WaitGroup
+		for range 10 {
+			callers.Go(func() {
+				c, err := p.Get(t.Context())
+				if !assert.NoError(t, err) {
+					return
+				}
+				defer c.Close()
+				got := make([]byte, 1)
+				_, err = c.Read(got)
+				assert.NoError(t, err)
+				assert.Equal(t, "a", string(got))
+			})
+		}
+		callers.Wait()
+	})
+}
+
+func TestTheReasonForEachDestroyShows(t *testing.T) {
+	var log strings.Builder // the pool's own lines, which come from other goroutines, are left out
+	l := newLink(t, "tcp", nil, cistern.Config{Name: "mail", Logger: slog.New(only{"netpool:", slog.NewTextHandler(&log, nil)})})
+	destroyed := func(reason cistern.DestroyReason, n int64) {
+		t.Helper()
+		eventually(t, func() bool { return l.Underlying().Stats().DestroyedBy[reason] == n })
 	}
+
+	var kept *bufio.Reader // made by dial, so its reads go round the borrowed connection
+	l.layers, l.wrap = []string{"custom"}, func(c net.Conn) net.Conn { kept = bufio.NewReader(c); return c }
+	for range 3 {
+		c, peer := l.get(), <-l.peers
+		l.send(c, "ping\n")
+		l.send(peer, "pong\n")
+		_, err := kept.ReadString('\n')
+		require.NoError(t, err)
+		require.NoError(t, c.Close())
+	}
+	destroyed(cistern.ReasonUnusable, 3)
+	assert.Equal(t, 1, strings.Count(log.String(), "\n"))
+	assert.Regexp(t, "pool=mail .*no reply was read.*netpool.Protocol", log.String())
+
+	c := l.get()
+	require.NoError(t, (<-l.peers).Close())
+	_, err := c.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+	require.NoError(t, c.Close())
+	destroyed(cistern.ReasonUnusable, 4)
+	assert.Contains(t, log.String(), "error=EOF")
+
+	netpool.Discard(l.get())
+	<-l.peers
+	destroyed(cistern.ReasonDiscarded, 1)
+
+	require.NoError(t, l.get().Close())
+	require.NoError(t, (<-l.peers).Close())
+	inFlight()
+	l.get()
+	destroyed(cistern.ReasonPrepareFailed, 1)
+	assert.Contains(t, l.Underlying().Stats().LastError, "the peer closed the connection")
+}
+
+// only is a handler for the messages that have a prefix.
+type only struct {
+	prefix string
+	slog.Handler
+}
+
+func (h only) Handle(ctx context.Context, r slog.Record) error {
+	if !strings.HasPrefix(r.Message, h.prefix) {
+		return nil
+	}
+	return h.Handler.Handle(ctx, r)
 }

@@ -1,8 +1,8 @@
-//go:build !unix || aix
+//go:build (!unix && !windows) || aix
 
 package netpool
 
 import "syscall"
 
 // peeker returns nil: this system cannot peek at a socket without blocking.
-func peeker(syscall.RawConn) func() bool { return nil }
+func peeker(syscall.RawConn) func() error { return nil }
