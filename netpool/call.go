@@ -74,7 +74,8 @@ func Call[S any](ctx context.Context, fn func(S) error) func(*Conn[S]) error {
 }
 
 // Call runs fn, which writes its requests and reads their whole replies. When ctx
-// ends, fn's reads and writes fail, and its error is made to wrap the context's.
+// ends, fn's reads and writes fail, and its error is made to wrap the context's. A
+// cancellation in the call's first 5 ms takes effect when those are over.
 //
 // The connection is reused only if fn returns nil or a harmless error, and none of
 // its reads and writes failed. Otherwise later calls on it fail, and it is destroyed

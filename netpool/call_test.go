@@ -176,7 +176,10 @@ func TestAContextThatEndsAfterItsCallLeavesTheConnectionAlone(t *testing.T) {
 		p := newPool(t, wires{Dial: lines})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		require.NoError(t, call(ctx, p, asking("a")))
+		require.NoError(t, call(ctx, p, func(w *netpool.Wire) error {
+			time.Sleep(100 * time.Millisecond)
+			return asking("a")(w)
+		}))
 		time.Sleep(2 * time.Second)
 		requireInStep(t, p, 1)
 	})
@@ -283,7 +286,6 @@ func TestAConnectionThatCannotBeCheckedServesOneLoan(t *testing.T) {
 			return noDeadlines{c}, err
 		}})
 		requireInStep(t, p, 1)
-		time.Sleep(time.Millisecond)
 		requireInStep(t, p, 2)
 	})
 }

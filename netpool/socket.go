@@ -15,6 +15,7 @@ type Socket struct {
 	layers
 	shut    func() // closes conn once, and returns when that is done
 	abort   func() // closes conn without waiting for the peer, which unblocks whoever uses it
+	watch   watch
 	scratch [1]byte
 
 	// These belong to whoever holds the socket.
@@ -47,6 +48,7 @@ func open(ctx context.Context, dial func(context.Context) (net.Conn, error)) (*S
 		}
 		s.shut()
 	}
+	s.watch.interrupt = s.abort
 	if len(s.secure) > 0 {
 		if err := s.secure[0].HandshakeContext(ctx); err != nil { // or the first check would begin it
 			s.abort()

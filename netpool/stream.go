@@ -135,13 +135,10 @@ func (s *stream) during(ctx context.Context, fn func() error) (err error) {
 	if err := s.start(); err != nil {
 		return err
 	}
-	stop := func() bool { return true }
-	if ctx.Done() != nil {
-		stop = context.AfterFunc(ctx, s.socket.abort)
-	}
+	s.socket.watch.begin(ctx)
 	returned := false
 	defer func() {
-		interrupted := !stop()
+		interrupted := s.socket.watch.end()
 		if interrupted || !returned {
 			s.fail(errCutShort)
 		}
@@ -174,7 +171,9 @@ func (s *stream) setDeadline(set func(net.Conn, time.Time) error, t time.Time) e
 	if !s.open {
 		return net.ErrClosed
 	}
-	s.hasDeadline = s.hasDeadline || !t.IsZero()
+	if s.hasDeadline = s.hasDeadline || !t.IsZero(); !s.hasDeadline && !s.socket.foreign {
+		return nil // some clients clear the deadline before every read and write
+	}
 	return set(s.socket.conn, t)
 }
 
