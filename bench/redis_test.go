@@ -16,8 +16,10 @@ import (
 	"github.com/cistern/cistern/netpool"
 )
 
-// BenchmarkRedis is PING on a real server: with redigo's connections in either
-// pool, and written by hand on netpool, which also checks the socket each time.
+// BenchmarkRedis is PING on a real server. redigo's pool neither checks the socket
+// before a loan nor watches the context during a call. Its rivals are a plain pool
+// of redigo's connections, a netpool.Pool with the request written by hand, which
+// checks, and a netpool.Protocol whose state is redigo's connection, which does both.
 func BenchmarkRedis(b *testing.B) {
 	addr := servers.Redis(b).Addr
 	dial := func(ctx context.Context) (redis.Conn, error) { return redis.DialContext(ctx, "tcp", addr) }
@@ -45,12 +47,23 @@ func BenchmarkRedis(b *testing.B) {
 		throughput(b, "redis", size, "redigo", redigo)
 		throughput(b, "netpool", size, "cistern", func(b *testing.B) query { return pingOverNetpool(b, addr, size) })
 		throughput(b, "netpool", size, "redigo", redigo)
+		throughput(b, "protocol", size, "cistern", func(b *testing.B) query {
+			p := newCistern(b, netpool.Protocol[redis.Conn]{
+				Dial:  dialTCP(addr),
+				Setup: func(_ context.Context, w *netpool.Wire) (redis.Conn, error) { return redis.NewConn(w, 0, 0), nil },
+			}.Factory(), cistern.Config{MaxSize: size})
+			return func(ctx context.Context) error { return p.Do(ctx, netpool.Call(ctx, ping)) }
+		})
+		throughput(b, "protocol", size, "redigo", redigo)
 	}
 }
 
+func dialTCP(addr string) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", addr) }
+}
+
 func pingOverNetpool(b *testing.B, addr string, size int) query {
-	dial := func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", addr) }
-	p, err := netpool.New(dial, cistern.Config{MaxSize: size})
+	p, err := netpool.New(dialTCP(addr), cistern.Config{MaxSize: size})
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, p.Close(context.Background())) })
 	request := []byte("*1\r\n$4\r\nPING\r\n")
