@@ -275,7 +275,8 @@ func (p *Pool[T]) load(ahead int, now instant) Load {
 		turn := float64(p.tracer.MeanHold()) + float64(p.jobs.upkeep.Get())
 		load.ExpectedWait = time.Duration(min(turn*float64(ahead+1)/float64(busy), float64(Never/2)))
 	}
-	if create, _ := p.pacer.Typical(); !load.Exhausted && !p.pacer.BackingOff(now) && (busy == 0 || create < load.ExpectedWait) {
+	mayCreate := !load.Exhausted && !p.pacer.BackingOff(now) && !p.capacity.waitsForQuota()
+	if create, _ := p.pacer.Typical(); mayCreate && (busy == 0 || create < load.ExpectedWait) {
 		load.ExpectedWait = create
 	}
 	return load
@@ -286,7 +287,7 @@ func (p *Pool[T]) load(ahead int, now instant) Load {
 func (p *Pool[T]) wait(req *request, w *waiter[T], load Load) {
 	if !req.queued {
 		req.queued = true
-		load.Exhausted = load.Exhausted || p.capacity.starved()
+		load.Exhausted = load.Exhausted || (p.member != nil && p.member.starved(load.Waiting))
 		undoOnPanic(func() { req.maxWait = req.strategy.MaxWait(req.ctx, load) }, func() {
 			p.leave(w, refused)
 			w.loan.Release()

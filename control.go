@@ -204,7 +204,7 @@ func (p *Pool[T]) pursue(o *order, missing int, now instant) bool {
 	if o.made+coming > 0 {
 		coming += p.create(missing-coming, forLater, nil, now)
 	}
-	full := p.capacity.room() <= 0 || (p.capacity.asked() && o.made > 0)
+	full := p.capacity.room() <= 0 || p.capacity.asked()
 	moving := coming + p.jobs.destroys.Live()
 	if o.needsRoom = full && moving < min(missing, 1+o.made/4); o.needsRoom && p.evictFor(o, now) {
 		o.needsRoom, moving = false, moving+1

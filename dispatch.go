@@ -79,8 +79,8 @@ func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
 	} else {
 		p.provide(now)
 	}
-	if p.config.Quota != nil {
-		others = p.share(now)
+	if p.member != nil {
+		others = p.member.settle(now)
 	}
 	p.setAlarm(now)
 	return others
@@ -189,7 +189,7 @@ func (p *Pool[T]) retirement(e *entry[T], now instant) (DestroyReason, bool) {
 	case p.orders.Len() > 0 && p.claimedByOrder(e, now):
 		return ReasonRefreshed, true
 	}
-	return ReasonQuota, p.capacity.yieldsBusy(now-e.life.Born(), p.moveCost)
+	return ReasonQuota, p.member != nil && p.member.yields(e, now)
 }
 
 // surplus reports whether the pool has to shrink further after a Resize.

@@ -126,12 +126,11 @@ func (p *Pool[T]) blame(e *AcquireError, w *waiter[T], now instant) {
 	if e.exhausted = !p.mayLend(now); e.exhausted {
 		return
 	}
-	if p.capacity.waitsForQuota() {
-		e.exhausted, e.quotaSize = true, p.config.Quota.ledger.Size()
-		e.quotaHolders = p.config.Quota.ledger.Holders()
-	}
 	for _, lane := range p.jobs.lanes() {
 		e.callsSlow = e.callsSlow || (e.why != refused && lane.RunningSince(now-e.Waited/2))
+	}
+	if p.member != nil {
+		p.member.blame(e, w)
 	}
 	c, arrived := &p.counters, w.place.Arrived()
 	if e.factoryErr = p.pacer.Err(arrived); e.factoryErr != nil {

@@ -28,6 +28,7 @@ type Pool[T any] struct {
 	waiters sync.Pool // spent waiters, for reuse
 	tasks   tasks
 
+	member   *member[T]   // nil without a quota
 	adoption *adoption[T] // nil outside a keyed pool; set before the first caller
 
 	// stock has the idle and lent resources, and the buffered channel. Only its Claim
@@ -80,7 +81,8 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	p.pacer.Init(c.MaxConcurrentCreates)
 	p.health.Init(c.CheckTimeout, c.KeepAlive)
 	p.keeper.init(&c, f.Validate != nil)
-	p.capacity.init(&c, &p.clock, func() { p.unlock(p.lock()) })
+	p.capacity.init(&c)
+	p.member = newMember(p)
 	p.unlock(p.lock())
 	return p, nil
 }

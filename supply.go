@@ -11,6 +11,7 @@ import (
 	"github.com/cistern/cistern/internal/human"
 	"github.com/cistern/cistern/internal/lifespan"
 	"github.com/cistern/cistern/internal/pace"
+	"github.com/cistern/cistern/internal/quota"
 )
 
 // checkFor starts the checks that need callers are waiting for, and returns how many
@@ -214,8 +215,7 @@ func (p *Pool[T]) create(n int, u urgency, predecessor *entry[T], now instant) (
 	p.keeper.wakeBy(retryAt)
 	for n = min(n, allowed); started < n; started++ {
 		places := p.capacity.places()
-		if !p.capacity.take() {
-			p.capacity.ask(p.fairAsk(n-started, now), u != forLater)
+		if !p.capacity.take(quota.Want{Places: n - started, Claim: p.member.claim(u, now)}, now) {
 			break
 		}
 		e := &entry[T]{pool: p, ordered: p.history.next()}
@@ -290,6 +290,7 @@ func (p *Pool[T]) createEnded(j *job[T], err error, late bool, now instant) {
 
 func (p *Pool[T]) admit(j *job[T], took time.Duration, now instant) {
 	e := j.entry
+	p.capacity.created(took)
 	p.pacer.Succeeded(j.attempt, took, p.resources(now))
 	create, _ := p.pacer.Typical()
 	e.life = lifespan.New(now, p.config.MaxLifetime, j.expires, p.config.MaxUses, create)

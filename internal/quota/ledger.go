@@ -5,21 +5,20 @@
 // wakes them once it has released its own lock. So no two pools' locks are ever
 // held at once.
 //
-// A free place goes to the pool that needs one and has the fewest. If none is free,
-// the pool with the longest-idle resource gives that up. If none is idle, a pool
-// that has more gives one up as a loan ends.
+// A place that is free, or about to be, goes to the taker: the pool with the fewest
+// among those that need one. If there is no such place, it falls to the giver: the
+// pool whose offer has been useless longest. If nothing is on offer, a pool gives a
+// place up as a loan ends. rules.go says when each of these has to.
 //
-// Instants are those of one clock for all seats. The methods are safe for concurrent use.
+// The methods are safe for concurrent use.
 package quota
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/heap"
@@ -28,28 +27,35 @@ import (
 
 // A Ledger knows who holds and who needs the places.
 type Ledger struct {
-	size  int
-	short atomic.Bool // there are takers
+	size       int
+	clock      clock.Clock   // only to compare the instants of different pools
+	short      atomic.Bool   // there are takers
+	createTime clock.Typical // in all pools
 
-	mu       sync.Mutex
-	used     int              // held, or granted and not yet taken
-	freeing  int              // held, and about to be freed
-	promises []*Seat          // who gets those, in order
-	takers   heap.Heap[*Seat] // the seats with an unmet need, by their shares
-	givers   heap.Heap[*Seat] // the seats that may have an idle resource, by its idle time
-	hopeful  list.List[*Seat] // the seats that would use a free place, but take none from others
-	holders  list.List[*Seat]
-	summary  string // of the holders; empty when out of date
+	mu        sync.Mutex
+	now       clock.Instant // of the latest report
+	used      int           // held, or granted and not yet taken
+	freeing   int           // held, and about to be freed
+	promises  []*Seat       // who gets those, in order
+	waitedFor int           // by callers, and not yet promised
+	offered   int
+
+	takers  heap.Heap[*Seat] // the seats with an unmet need, fewest places first
+	givers  heap.Heap[*Seat] // the seats with an offer other than LastCreate, oldest first
+	hangers heap.Heap[*Seat] // the seats that offer their LastCreate, youngest first
+	hopeful list.List[*Seat] // the seats that would use a free place, but take none from others
+	doubted list.List[*Seat] // the seats that want a place although their creates hang
+	holders list.List[*Seat]
+	summary string // of the holders; empty when out of date
+
+	nextAttempt clock.Instant // when the first of the doubted may have its turn
 }
 
 // Init readies a ledger of size places.
-func (l *Ledger) Init(size int) { l.size = size }
+func (l *Ledger) Init(size int) { l.size, l.clock, l.nextAttempt = size, clock.Start(), -clock.Never }
 
 // Size returns the number of places.
 func (l *Ledger) Size() int { return l.size }
-
-// Short reports whether a pool needs a place that is not on its way. It takes no lock.
-func (l *Ledger) Short() bool { return l.short.Load() }
 
 // Holders names the pools that hold the most places.
 func (l *Ledger) Holders() string {
@@ -59,11 +65,13 @@ func (l *Ledger) Holders() string {
 		return l.summary
 	}
 	const named = 3
-	var top []*Seat
+	top := make([]*Seat, 0, named+1)
 	for s := range l.holders.All {
-		top = append(top, s)
-		slices.SortStableFunc(top, func(a, b *Seat) int { return cmp.Compare(b.held, a.held) })
-		top = top[:min(len(top), named)]
+		i := len(top)
+		for i > 0 && top[i-1].held < s.held {
+			i--
+		}
+		top = slices.Insert(top, i, s)[:min(len(top)+1, named)]
 	}
 	var parts []string
 	for _, s := range top {
@@ -76,47 +84,66 @@ func (l *Ledger) Holders() string {
 	return l.summary
 }
 
+// The methods below need l.mu.
+
 // balance gives out the places that are free or about to be, and appends the seats
-// that have to act to wake. It needs l.mu.
-func (l *Ledger) balance(reporter *Seat, wake []*Seat) []*Seat {
-	for len(l.promises)-l.freeing > l.size-l.used { // a destroy is taking too long
-		last := len(l.promises) - 1
-		l.promises[last].addPromise(-1)
-		l.promises = slices.Delete(l.promises, last, last+1)
+// that have one to take to wake.
+func (l *Ledger) balance(wake []*Seat) []*Seat {
+	for l.unpromised() < 0 { // a destroy is taking too long
+		l.unpromise(len(l.promises) - 1)
 	}
-	for len(l.promises)-l.freeing < l.size-l.used && l.takers.Len() > 0 {
+	for l.unpromised() > 0 && l.taker() != nil {
 		l.promise()
 	}
 	for l.used < l.size && len(l.promises) > 0 {
 		s := l.promises[0]
-		l.promises = slices.Delete(l.promises, 0, 1)
 		l.used++
 		s.granted++
-		s.addPromise(-1)
-		if !slices.Contains(wake, s) {
+		if l.unpromise(0); s.granted == 1 { // or it has been woken already
 			wake = append(wake, s)
 		}
-	}
-	l.short.Store(l.takers.Len() > 0)
-	if giver := l.givers.First(); l.takers.Len() > 0 && giver != nil && giver.Value != reporter {
-		wake = append(wake, giver.Value)
 	}
 	if first := l.hopeful.Front(); first != nil && l.used < l.size {
 		first.Unlink()
 		wake = append(wake, first.Value)
 	}
+	l.short.Store(l.taker() != nil)
 	return wake
 }
 
-// promise earmarks a place for the taker with the least share. It needs l.mu.
+// unpromised counts the places that are free or about to be, and that nobody is to get.
+func (l *Ledger) unpromised() int { return l.size - l.used + l.freeing - len(l.promises) }
+
+// promise earmarks a place for the taker.
 func (l *Ledger) promise() {
-	s := l.takers.First().Value
+	s := l.taker()
 	l.promises = append(l.promises, s)
-	s.addPromise(1)
+	s.promised++
+	s.rankAsTaker()
 }
 
-// tenure is how long a place stays with a pool that keeps using it, when others
-// have an equal claim. Moving it takes the given cost, during which it serves nobody.
-func tenure(cost time.Duration) time.Duration {
-	return min(clock.Times(8, cost), max(cost, 250*time.Millisecond))
+func (l *Ledger) unpromise(i int) {
+	s := l.promises[i]
+	l.promises = slices.Delete(l.promises, i, i+1)
+	s.promised--
+	s.rankAsTaker()
+}
+
+// taker returns the seat that gets the next place, or nil if nobody needs one.
+func (l *Ledger) taker() *Seat { return first(&l.takers) }
+
+// giver returns the seat whose offer is the next to be taken up, or nil.
+func (l *Ledger) giver() *Seat {
+	giver, hanger := first(&l.givers), first(&l.hangers)
+	if l.hangers.Len() > sparedCreates(l.size) && (giver == nil || hanger.offer.rank() < giver.offer.rank()) {
+		return hanger
+	}
+	return giver
+}
+
+func first(h *heap.Heap[*Seat]) *Seat {
+	if n := h.First(); n != nil {
+		return n.Value
+	}
+	return nil
 }

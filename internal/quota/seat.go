@@ -1,7 +1,6 @@
 package quota
 
 import (
-	"slices"
 	"time"
 
 	"github.com/cistern/cistern/internal/clock"
@@ -9,53 +8,80 @@ import (
 	"github.com/cistern/cistern/internal/list"
 )
 
-// A Seat is one pool's account. The ledger refers to it only while the pool holds
-// or needs a place, so a seat needs no closing.
+// A Seat is one pool's account. Its methods take and return instants of that pool's
+// clock. The ledger refers to it only while the pool holds or wants a place, so a seat
+// needs no closing.
 type Seat struct {
 	// Wake has the pool act and report. The ledger only hands it back.
 	Wake func()
 
 	ledger *Ledger
 	name   string
+	offset time.Duration // the ledger's clock less the pool's
 
-	// These are guarded by the ledger's lock.
+	// The rest is guarded by the ledger's lock, and its instants are the ledger's.
 	held     int
 	freeing  int // of those held
-	need     int
-	granted  int // places that the pool has yet to take
+	need     int // the places that it may take from others
+	claim    Claim
+	granted  int // places that it has yet to take
 	promised int
-	taker    heap.Node[*Seat]
-	giver    heap.Node[*Seat]
-	hopeful  list.Node[*Seat]
-	holder   list.Node[*Seat]
+	offer    Offer
+	ranked   standing
+
+	hung           bool // a create of its own has, and none has succeeded since
+	tookAt         clock.Instant
+	contestedUntil clock.Instant
+
+	taker, giver             heap.Node[*Seat]
+	hopeful, doubted, holder list.Node[*Seat]
 }
 
-// NewSeat returns an account for the pool of the given name.
-func (l *Ledger) NewSeat(name string, wake func()) *Seat {
-	s := &Seat{Wake: wake, ledger: l, name: name}
-	s.taker.Value, s.giver.Value, s.hopeful.Value, s.holder.Value = s, s, s, s
+// NewSeat returns an account for the pool of the given name, whose clock began at start.
+func (l *Ledger) NewSeat(name string, start time.Time, wake func()) *Seat {
+	s := &Seat{Wake: wake, ledger: l, name: name, offset: l.clock.Instant(start), contestedUntil: -clock.Never}
+	s.taker.Value, s.giver.Value, s.hopeful.Value, s.doubted.Value, s.holder.Value = s, s, s, s, s
 	return s
 }
 
-// Ledger returns the ledger that s belongs to.
-func (s *Seat) Ledger() *Ledger { return s.ledger }
+// Short reports whether any pool needs a place that is not on its way. It takes no lock.
+func (s *Seat) Short() bool { return s.ledger.short.Load() }
 
-// Take takes a place if one was granted to the pool, or is free and needed by nobody else.
-func (s *Seat) Take() bool {
+// CreateTime returns how long a create takes in the quota's pools, for one that has yet
+// to learn its own. It takes no lock.
+func (s *Seat) CreateTime() time.Duration { return s.ledger.createTime.Get() }
+
+// Take takes a place that is the pool's due for such a claim, or is free and needed by nobody.
+func (s *Seat) Take(claim Claim, now clock.Instant) bool {
 	l := s.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case s.granted > 0:
+	case s.granted > 0 && claim >= s.claim:
 		s.granted--
-	case l.used < l.size && l.takers.Len()+len(l.promises) == 0:
+		s.need--
+	case l.used == l.size:
+		return false
+	case len(l.promises) == 0 && l.taker() == nil:
 		l.used++
+	case len(l.promises) > 0 && l.promises[0] == s && claim >= s.claim: // it has just freed the place itself
+		l.used++
+		s.need--
+		l.unpromise(0)
 	default:
 		return false
 	}
-	s.need = max(0, s.need-1)
+	s.tookAt = now + s.offset
 	s.hold(1)
 	return true
+}
+
+// Created notes a create that has succeeded.
+func (s *Seat) Created(took time.Duration) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.ledger.createTime.Observe(took)
+	s.hung = false
 }
 
 // Free gives a place back. The next Report passes it on.
@@ -68,99 +94,57 @@ func (s *Seat) Free() {
 	s.hold(-1)
 }
 
-// A Status is what a pool reports.
-type Status struct {
-	Need      int           // places that callers are waiting for
-	Hopeful   bool          // it would use a free place, as for MinIdle
-	Freeing   int           // places that it is about to free
-	IdleSince clock.Instant // it has nothing to give up that was idle before this
-}
-
-// Report takes in the pool's status, and appends to wake the seats that have to act.
-func (s *Seat) Report(status Status, wake []*Seat) []*Seat {
+// Report takes in the pool's status. The seats to wake are appended to wake.
+func (s *Seat) Report(status Status, now clock.Instant, wake []*Seat) Answer {
 	l := s.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s.need = status.Need
+	l.now, s.hung = now+s.offset, s.hung || status.Hanging
+	firstDoubted := l.doubted.Front()
+	want, paused := s.allowed(status.Want, status.Patience)
+	if next := l.doubted.Front(); next != nil && next != firstDoubted && next != &s.doubted {
+		wake = append(wake, next.Value)
+	}
+	s.setWant(want)
 	s.setFreeing(status.Freeing)
-	if unwanted := s.granted - s.need; unwanted > 0 {
-		s.granted, l.used = s.need, l.used-unwanted
+	s.setOffer(status.Offer)
+	a := Answer{Again: clock.Add(now, paused), Wake: l.balance(wake)}
+
+	switch taker, giver := l.taker(), l.giver(); {
+	case taker == nil || giver == nil:
+	case giver != s || s.offer.Kind == Perhaps:
+		a.Wake = append(a.Wake, giver)
+	default:
+		due := status.Offer.Since + s.grace(taker, status.Cost)
+		if a.Yield = now >= due; a.Yield {
+			s.yield()
+		} else {
+			a.Again = min(a.Again, due)
+		}
 	}
-	for s.granted+s.promised > s.need {
-		i := slices.Index(l.promises, s)
-		l.promises = slices.Delete(l.promises, i, i+1)
-		s.promised--
-	}
-	s.rankAsTaker()
-	s.rankAsGiver(status.IdleSince)
-	if !status.Hopeful {
-		s.hopeful.Unlink()
-	} else if !s.hopeful.Linked() {
-		l.hopeful.Push(&s.hopeful)
-	}
-	return l.balance(s, wake)
+	return a
 }
 
-// Starved reports whether the pool needs a place, and nothing idle can be given up for it.
-func (s *Seat) Starved() bool {
-	l := s.ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return s.taker.In(&l.takers) && l.givers.Len() == 0
-}
-
-// Called reports whether it falls to this pool to give up something idle, if it
-// has anything that was idle since the given instant.
-func (s *Seat) Called(idleSince clock.Instant) bool {
+// YieldBusy reports whether the pool has to destroy a resource of the given age whose
+// loan has just ended, although the pool could use it again.
+func (s *Seat) YieldBusy(age, cost time.Duration, now clock.Instant) bool {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	return s.called(idleSince)
-}
-
-func (s *Seat) called(idleSince clock.Instant) bool {
-	s.rankAsGiver(idleSince)
-	return s.ledger.takers.Len() > 0 && s.ledger.givers.First() == &s.giver
-}
-
-// YieldIdle reports whether the pool has to destroy a resource that has been idle
-// since the given instant. If not yet, it also returns how soon to ask again. cost is
-// the time that it takes the pool to destroy a resource and create another.
-func (s *Seat) YieldIdle(idleSince, now clock.Instant, cost time.Duration) (bool, time.Duration) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
-	if !s.called(idleSince) {
-		return false, clock.Never
-	}
-	// A caller in a loop is back in a moment. And a pool with a larger share gets
-	// only what is really unused, or it would take a quiet pool's place after each loan.
-	wait := cost / 4
-	if s.ledger.takers.First().Value.share() >= s.share() {
-		wait = tenure(cost)
-	}
-	if idle := now - idleSince; idle < wait {
-		return false, wait - idle
-	}
-	s.yield()
-	return true, clock.Never
-}
-
-// YieldBusy reports whether the pool has to destroy a resource of the given age
-// whose loan has just ended, although the pool could use it again.
-func (s *Seat) YieldBusy(age, cost time.Duration) bool {
-	l := s.ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.takers.Len() == 0 {
+	taker := s.ledger.taker()
+	if taker == nil || !s.owesBusy(taker, age, cost) {
 		return false
 	}
-	// Evening out the shares ends by itself. Taking turns at a last place does not,
-	// so each turn has to last.
-	mine, theirs := s.share(), l.takers.First().Value.share()
-	yields := mine > theirs+1 || (theirs == 0 && age >= tenure(cost))
-	if yields {
-		s.yield()
-	}
-	return yields
+	taker.contestedUntil = now + s.offset + contestMemory
+	s.yield()
+	return true
+}
+
+// Unmet returns how many of the places that its callers wait for are beyond all that is on offer.
+func (s *Seat) Unmet() int {
+	l := s.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(0, min(s.ranked.waitedFor(), l.waitedFor-l.offered))
 }
 
 // The methods below need the ledger's lock.
@@ -168,46 +152,93 @@ func (s *Seat) YieldBusy(age, cost time.Duration) bool {
 // share is the number of places that the pool will have when all moves are done.
 func (s *Seat) share() int { return s.held - s.freeing + s.granted + s.promised }
 
+// setWant gives back what the pool was to get and no longer needs. That is all of it if
+// its claim has weakened, so that stronger ones go first.
+func (s *Seat) setWant(w Want) {
+	l := s.ledger
+	enlist(&l.hopeful, &s.hopeful, w.Claim == Spare && w.Places > 0)
+	if w.Claim == Spare {
+		w.Places = 0
+	}
+	keep := w.Places
+	if w.Claim < s.claim {
+		keep = 0
+	}
+	s.need, s.claim = w.Places, w.Claim
+	if unwanted := s.granted - keep; unwanted > 0 {
+		s.granted, l.used = keep, l.used-unwanted
+	}
+	for i := len(l.promises) - 1; s.granted+s.promised > keep; i-- {
+		if l.promises[i] == s {
+			l.unpromise(i)
+		}
+	}
+	s.rankAsTaker()
+}
+
+func (s *Seat) setOffer(o Offer) {
+	o.Since += s.offset
+	l, was := s.ledger, s.offer
+	s.offer, l.offered = o, l.offered+o.Places-was.Places
+	switch {
+	case o.Kind == was.Kind && o.rank() == was.rank(): // it keeps its turn among equals
+	case o.Kind == Nothing:
+		s.giver.Remove()
+	case o.Kind == LastCreate:
+		l.hangers.Push(&s.giver, -o.Since)
+	default:
+		l.givers.Push(&s.giver, o.rank())
+	}
+}
+
+// yield promises the taker a place at once, so that no other pool gives one up for the same need.
 func (s *Seat) yield() {
 	s.ledger.promise()
 	s.setFreeing(s.freeing + 1)
-	s.rankAsTaker()
 }
 
 func (s *Seat) hold(n int) {
 	s.held += n
 	s.ledger.summary = ""
-	if s.held == 0 {
-		s.holder.Unlink()
-	} else if !s.holder.Linked() {
-		s.ledger.holders.Push(&s.holder)
-	}
+	enlist(&s.ledger.holders, &s.holder, s.held > 0)
 	s.rankAsTaker()
 }
 
 func (s *Seat) setFreeing(n int) {
 	s.ledger.freeing += n - s.freeing
 	s.freeing = n
-}
-
-func (s *Seat) addPromise(n int) {
-	s.promised += n
 	s.rankAsTaker()
 }
 
+// rankAsTaker leaves a seat where it is in line for as long as its share and claim stay the same.
 func (s *Seat) rankAsTaker() {
-	rank(&s.ledger.takers, &s.taker, time.Duration(s.share()), s.need > s.granted+s.promised)
+	l, was := s.ledger, s.ranked
+	s.ranked = standing{s.share(), s.need - s.granted - s.promised, s.claim}
+	l.waitedFor += s.ranked.waitedFor() - was.waitedFor()
+	if s.ranked.unmet <= 0 {
+		s.taker.Remove()
+	} else if was.unmet <= 0 || was.share != s.ranked.share || was.claim != s.claim {
+		l.takers.Push(&s.taker, s.turn())
+	}
 }
 
-func (s *Seat) rankAsGiver(idleSince clock.Instant) {
-	rank(&s.ledger.givers, &s.giver, idleSince, idleSince != clock.Never)
+// A standing is what a seat was last ranked by.
+type standing struct {
+	share, unmet int
+	claim        Claim
 }
 
-// rank leaves a seat whose key has not changed where it is, so that equals keep their order.
-func rank(h *heap.Heap[*Seat], n *heap.Node[*Seat], key time.Duration, member bool) {
+func (s standing) waitedFor() int {
+	if s.claim < Waiting {
+		return 0
+	}
+	return max(0, s.unmet)
+}
+
+func enlist(l *list.List[*Seat], n *list.Node[*Seat], member bool) {
 	if !member {
-		n.Remove()
-	} else if !n.In(h) || n.Key() != key {
-		h.Push(n, key)
+		n.Unlink()
+	} else if !n.Linked() {
+		l.Push(n)
 	}
 }

@@ -49,6 +49,14 @@ func (p *Place[V]) Ticket() Ticket { return p.ticket }
 // Arrived returns when p's acquire began.
 func (p *Place[V]) Arrived() clock.Instant { return p.arrived }
 
+// LeavesAt returns when p's wait ends at the latest, as far as that is known.
+func (p *Place[V]) LeavesAt() clock.Instant {
+	if limit := p.limit.Load(); limit != unknown {
+		return min(limit, p.deadline)
+	}
+	return p.deadline
+}
+
 // SetLimit says when p's wait runs out. It needs no lock, but the caller must see
 // to it that TimedOut is called by then.
 func (p *Place[V]) SetLimit(at clock.Instant) { p.limit.Store(at) }
