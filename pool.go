@@ -53,6 +53,10 @@ type Pool[T any] struct {
 	counters  counters
 }
 
+// Generic code is compiled in the user's package, which can inline the small functions
+// of the internal packages only if this package has done so too.
+var _ = New[*struct{}]
+
 // A phase says whom a pool still serves.
 type phase int
 
