@@ -156,6 +156,7 @@ func (p *Pool[T]) newWaiter(ctx context.Context) *waiter[T] {
 		w = &waiter[T]{answered: make(chan struct{}, 1)}
 		w.place.Init(w)
 	}
+	w.place.Reset()
 	w.ctx, w.done = ctx, ctx.Done()
 	return w
 }

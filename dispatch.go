@@ -93,6 +93,9 @@ func (p *Pool[T]) serve(now instant) {
 		return
 	}
 	p.stock.Recall(now) // every release now takes the lock, and nobody can jump the queue
+	if !p.mayLend(now) {
+		return
+	}
 	for p.stock.FirstReady() != nil {
 		w := p.nextWaiter(now)
 		if w == nil {
@@ -231,7 +234,9 @@ func (p *Pool[T]) lend(e *entry[T], now instant) Pooled[T] {
 	loan := p.stock.Lend(&e.item, now)
 	p.capacity.loanBegan(now)
 	p.jobs.loanBegan()
-	p.tracer.NoteOpen(p.stock.Lent(), now)
+	if p.stock.Lent() == p.capacity.maxSize() {
+		p.tracer.RunningOut(now)
+	}
 	p.keeper.sweepBy(clock.Add(now, p.keeper.horizon))
 	if create, _ := p.pacer.Typical(); e.life.Lent(loan, now, create) {
 		// A successor that stands in for its predecessor needs none of its own yet.

@@ -202,7 +202,7 @@ func (p *Pool[T]) run(j *job[T]) {
 		}
 		j.made, j.expires = true, Never
 		e.closable, _ = any(e.value).(closable)
-		e.vetted, e.salt = p.factory.Reusable != nil || e.closable != nil || p.config.TrustUse, rand.Uint64()
+		e.vetted, e.salt = p.factory.Reusable != nil || e.closable != nil || p.config.TrustUse, rand.Uint32()
 		if running = "Expires"; p.factory.Expires != nil {
 			j.expires = p.clock.Instant(p.factory.Expires(e.value))
 		}

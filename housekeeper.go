@@ -50,13 +50,20 @@ func (k *housekeeper) allowFor(limit time.Duration) {
 }
 
 // wakeBy asks for a dispatch no later than at.
-func (k *housekeeper) wakeBy(at instant) { k.wakeAt = min(k.wakeAt, at) }
+func (k *housekeeper) wakeBy(at instant) { advance(&k.wakeAt, at) }
 
 // sweepBy asks for a sweep at the given instant, or as soon after as the grain allows.
-func (k *housekeeper) sweepBy(at instant) { k.sweepAt = min(k.sweepAt, max(at, k.sweptAt+k.grain)) }
+func (k *housekeeper) sweepBy(at instant) { advance(&k.sweepAt, max(at, k.sweptAt+k.grain)) }
 
 // reviewBy asks for a look at the open loans that have no stack.
-func (k *housekeeper) reviewBy(at instant) { k.reviewAt = min(k.reviewAt, at) }
+func (k *housekeeper) reviewBy(at instant) { advance(&k.reviewAt, at) }
+
+// advance writes only a change, so that the processors can share the cache line.
+func advance(due *instant, at instant) {
+	if at < *due {
+		*due = at
+	}
+}
 
 // wakesBy reports whether the housekeeper will look at the queue by the given instant.
 // It unsets the alarm before it looks, so a limit that was set before this call is
@@ -68,6 +75,7 @@ func (p *Pool[T]) setAlarm(now instant) {
 	k := &p.keeper
 	at := min(k.wakeAt, k.sweepAt, k.reviewAt)
 	switch {
+	case k.wakesBy(at) && at != Never && p.phase == serving && p.stock.Lent() > 0: // the usual case
 	case at == Never || !p.needsHousekeeper(now):
 		if k.stop != nil {
 			k.alarmAt.Store(Never)

@@ -172,7 +172,8 @@ func TestStacksHaveOneBudgetForThePool(t *testing.T) {
 		assert.Equal(t, 4000, r.recorded(4000, 0), "a burst")
 		assert.Equal(t, 2000, r.recorded(2000, ms))
 		r.traffic(1, 5000)
-		assert.InDelta(t, 100, r.recorded(5000, 20*time.Microsecond), 2)
+		assert.InDelta(t, 1000, r.recorded(2000, ms/2), 20)
+		assert.InDelta(t, 25, r.recorded(10_000, 20*time.Microsecond), 3)
 	}, noValidate)
 }
 

@@ -40,9 +40,10 @@ type Pool[T any] struct {
 	// lock returned, as now. No code of the user's runs under it.
 	mu        sync.Mutex
 	held      section[T]
+	queue     waitq.Queue[*waiter[T]]
+	counters  counters
 	phase     phase
 	preparing int // callers who have left the queue with a loan, and rejoin it if that is broken
-	queue     waitq.Queue[*waiter[T]]
 	capacity  capacity
 	jobs      jobs[T]
 	pacer     pace.Pacer
@@ -50,7 +51,6 @@ type Pool[T any] struct {
 	orders    list.List[*order] // the calls of Warm, Refresh and Ping that wait for creates
 	history   history
 	keeper    housekeeper
-	counters  counters
 }
 
 // Generic code is compiled in the user's package, which can inline the small functions
@@ -79,7 +79,7 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	}
 	p := &Pool[T]{clock: clock.Start(), factory: f, config: c}
 	p.tasks.init()
-	p.stock.Init(p.clock, c.Rotate)
+	p.stock.Init(p.clock, c.Rotate, c.watchesLoans())
 	p.tracer.Init(c.watchesLoans())
 	p.jobs.init(&c)
 	p.pacer.Init(c.MaxConcurrentCreates)

@@ -31,12 +31,16 @@ import (
 // put destroys whatever may not be lent again, from any state. Every move is made
 // under the pool's lock, but for the stock's Claim and Return.
 type entry[T any] struct {
-	item stock.Item[*entry[T]]
+	// A loan that takes no lock touches only the first cache line, which ends in item.
+	pool      *Pool[T]
+	salt      uint32 // sets its loans apart from other entries' in the tracer's lottery
+	vetted    bool   // the holder has work to do as a loan ends
+	used      bool   // under the lock: it has come back from a loan, and is not yet reset or idle
+	preparing bool   // under the lock: it is lent to a waiter whose Prepare has not returned
+	leaked    bool   // under the lock: the open loan has been reported
+	item      stock.Item[*entry[T]]
 
 	// These are fixed once the resource is created.
-	pool     *Pool[T]
-	salt     uint64 // sets its loans apart from other entries' in the tracer's lottery
-	vetted   bool   // the holder has work to do as a loan ends
 	value    T
 	closable closable // value, if it has the method
 	ordered  event    // the start of its create
@@ -49,9 +53,6 @@ type entry[T any] struct {
 	health       health.Record
 	proven       event          // the end of its create or of its latest check
 	checkedLoans loanstate.Loan // its loans at that time
-	used         bool           // it has come back from a loan, and is not yet reset or idle
-	preparing    bool           // it is lent to a waiter whose Prepare has not returned
-	leaked       bool           // the open loan has been reported
 }
 
 type closable interface{ IsClosed() bool }
@@ -68,7 +69,7 @@ type Pooled[T any] struct {
 	weight     uint32 // how many loans its hold time stands for; 0 if it is not timed
 }
 
-func (r Pooled[T]) seed() uint64 { return r.entry.salt + uint64(r.loan) }
+func (r Pooled[T]) seed() uint64 { return uint64(r.entry.salt)<<32 + uint64(r.loan) }
 
 // Value returns the resource. It panics if the holder has ended the loan.
 func (r Pooled[T]) Value() T {
@@ -140,8 +141,14 @@ func (r Pooled[T]) use(fn func(T) error) error {
 		r.Release()
 		return errors.New("cistern: Do was given a nil function")
 	}
-	defer r.Discard() // does something only if fn panics
+	returned := false
+	defer func() {
+		if !returned {
+			r.Discard()
+		}
+	}()
 	err := fn(r.entry.value)
+	returned = true
 	r.release(err)
 	return err
 }
@@ -163,7 +170,9 @@ func (r Pooled[T]) release(err error) {
 	if p.stock.Return(&e.item, r.loan, begun) {
 		if long := p.tracer.SeenLong(r.borrowedAt); long || r.weight != 0 || p.config.Observer.Released != nil {
 			now := p.clock.Now()
-			e.item.NoteReturn(r.loan, now)
+			if r.weight <= 1 { // a busier pool has no use for it
+				e.item.NoteReturn(r.loan, now)
+			}
 			r.recordHold(now-r.borrowedAt, long, err == nil)
 		}
 		return

@@ -55,7 +55,7 @@ type Stats struct {
 
 	QuotaSize    int    // of Config.Quota; 0 without one
 	QuotaWaits   int64  // acquires that had to wait for a place of the quota
-	QuotaHolders string // the pools that hold the most of it, once QuotaWaits is above 0
+	QuotaHolders string // the pools that hold the most of it, once callers have had to wait
 
 	Created        int64
 	CreateFailures int64
@@ -137,7 +137,7 @@ func (p *Pool[T]) Stats() (s Stats) {
 		s.LastError, s.LastErrorAt = lastErr.Error(), p.clock.Time(lastErrAt)
 	}
 	if q := p.config.Quota; q != nil {
-		if s.QuotaSize = q.ledger.Size(); s.QuotaWaits > 0 {
+		if s.QuotaSize = q.ledger.Size(); s.QuotaWaits > 0 || s.Waiting > 0 {
 			s.QuotaHolders = q.ledger.Holders()
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cistern/cistern/internal/together"
 )
 
@@ -67,8 +69,19 @@ func spread(b *testing.B, goroutines int, op func(context.Context) error) {
 func cycles(goroutines int, work func(*conn)) func(*testing.B, use) {
 	return func(b *testing.B, use use) {
 		fill(b, use, 1)
+		settle(b, goroutines, use, work)
 		spread(b, goroutines, func(ctx context.Context) error { return use(ctx, work) })
 	}
+}
+
+// settle takes a pool past its first loans. Cistern records the stacks of a few
+// thousand at any pace, which a service pays for once.
+func settle(b *testing.B, goroutines int, use use, work func(*conn)) {
+	together.Run(goroutines, func(int) {
+		for range 10_000 / goroutines {
+			assert.NoError(b, use(b.Context(), work))
+		}
+	})
 }
 
 func yield(*conn) { runtime.Gosched() }

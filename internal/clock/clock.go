@@ -58,6 +58,13 @@ func (a *Atomic) Load() time.Duration { return time.Duration(a.ns.Load()) }
 // Store sets the value.
 func (a *Atomic) Store(d time.Duration) { a.ns.Store(int64(d)) }
 
+// Advance raises the value to d if that is at least step later. It reports false if
+// another goroutine changed the value meanwhile.
+func (a *Atomic) Advance(d, step time.Duration) bool {
+	old := a.ns.Load()
+	return int64(d)-old < int64(step) || a.ns.CompareAndSwap(old, int64(d))
+}
+
 // A Mean is a moving average of durations, and 0 before the first. Concurrent
 // updates may overwrite one another, which an estimate can afford.
 type Mean struct{ value Atomic }
@@ -67,10 +74,12 @@ func (m *Mean) Get() time.Duration { return m.value.Load() }
 
 // Observe takes in one duration.
 func (m *Mean) Observe(d time.Duration) {
-	if mean := m.Get(); mean != 0 {
-		d = mean + (d-mean)/8
+	switch mean := m.Get(); {
+	case mean == 0:
+		m.value.Store(d)
+	case max(d-mean, mean-d) > mean/32: // a smaller change is not worth a write
+		m.value.Store(mean + (d-mean)/8)
 	}
-	m.value.Store(d)
 }
 
 // A Typical is a Mean that one very long duration hardly moves, and that soon

@@ -82,19 +82,18 @@ func (w *Word) BeginEnding(l Loan) (first, wasReclaimed bool) {
 	return false, false
 }
 
-// The moves below are made under the pool's lock.
+// The moves below are made under the pool's lock. A loan that ends there stays marked
+// as ending until the next Circulate or Lend.
 
-// Circulate opens an idle resource to claims. The caller has to send its reference.
-func (w *Word) Circulate() { w.bits.Or(circulating | listed) }
+// Circulate opens a resource whose latest loan was l to claims. The caller has to send
+// its reference.
+func (w *Word) Circulate(l Loan) { w.bits.Store(uint64(l.idle() | circulating | listed)) }
 
 // Withdraw ends the lock-free moves, and returns where they left the resource.
 func (w *Word) Withdraw() State { return State(w.bits.And(^uint64(circulating | listed))) }
 
 // Lend opens loan l of an idle resource that does not circulate.
 func (w *Word) Lend(l Loan) { w.bits.Store(uint64(l.open())) }
-
-// End completes the ending of loan l, on a resource that does not circulate.
-func (w *Word) End(l Loan) { w.bits.Store(uint64(l.idle())) }
 
 // Reclaim takes a withdrawn resource from its holder, unless loan l is already ending.
 func (w *Word) Reclaim(l Loan) bool { return w.swap(l.open(), l.open()|reclaimed) }

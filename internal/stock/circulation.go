@@ -9,16 +9,16 @@ import (
 
 // Claim borrows a circulating item, or returns nil. It needs no lock.
 //
-// It tries what this processor returned last, and then the channel. Both only hold
-// references: the swap decides, and an item whose reference is lost stays in the
+// It tries a shortcut to an item that was used lately, and then the channel. Both only
+// hold references: the swap decides, and an item whose reference is lost stays in the
 // circulation list, where the next Recall finds it.
 func (s *Stock[V]) Claim() (it *Item[V], l loanstate.Loan, now clock.Instant) {
 	channel := s.open.Load()
 	if channel == nil {
 		return nil, 0, 0
 	}
-	for {
-		if it = nil; !s.rotate {
+	for only := s.only.Load(); ; {
+		if it = only; it == nil && !s.rotate {
 			it, _ = s.shortcut.Get().(*Item[V])
 		}
 		if it == nil {
@@ -26,17 +26,18 @@ func (s *Stock[V]) Claim() (it *Item[V], l loanstate.Loan, now clock.Instant) {
 				return nil, 0, 0
 			}
 		}
-		state := it.State.Load()
-		if !state.Claimable() {
-			continue
-		}
-		l, now = state.Loan()+1, s.clock.Now()
-		if now < it.claimUntil.Load() && now < it.trustedUntil.Load() && uint64(l) <= it.lastClaim.Load() {
-			if it.State.Claim(state) {
-				it.lentAt.Store(stamp(l, now))
+		if state := it.State.Load(); state.Claimable() {
+			l, now = state.Loan()+1, s.clock.Now()
+			usable := now < it.claimUntil.Load() && now < it.trustedUntil.Load() && uint64(l) <= it.lastClaim.Load()
+			// The time is written first, so that whoever sees the loan sees its time too.
+			if usable && it.lentAt.Advance(now, s.precision) && it.State.Claim(state) {
 				return it, l, now
 			}
-		} else if s.rotate { // it needs the pool's attention, and must not miss its turn
+			if !usable && s.rotate { // it needs the pool's attention, and must not miss its turn
+				return nil, 0, 0
+			}
+		}
+		if only != nil {
 			return nil, 0, 0
 		}
 	}
@@ -69,7 +70,7 @@ func (s *Stock[V]) Return(it *Item[V], l loanstate.Loan, begun bool) bool {
 	if mustList {
 		s.send(it)
 	}
-	if returned && !s.rotate {
+	if returned && !s.rotate && s.only.Load() == nil {
 		s.shortcut.Put(it)
 	}
 	return returned
@@ -95,9 +96,15 @@ func (s *Stock[V]) Circulate(it *Item[V], until clock.Instant, last loanstate.Lo
 	s.idleSince = min(s.idleSince, it.usedAt)
 	it.claimUntil.Store(until)
 	it.lastClaim.Store(uint64(last))
-	it.State.Circulate()
+	it.State.Circulate(it.loans)
 	s.send(it)
-	if !s.rotate {
+	if s.rotate {
+		return
+	}
+	if s.circulation.Len() == 1 {
+		s.only.Store(it)
+	} else {
+		s.only.Store(nil)
 		s.shortcut.Put(it)
 	}
 }
@@ -125,15 +132,17 @@ func (s *Stock[V]) drain(fn func(*Item[V])) {
 // each acquire and release takes the lock, and so sees what changed under it. The
 // cost is one step for each Circulate since the last Recall, whatever the size.
 func (s *Stock[V]) Recall(now clock.Instant) {
-	if s.open.Load() == nil {
-		return
+	if s.open.Load() != nil {
+		s.recall(now)
 	}
+}
+
+func (s *Stock[V]) recall(now clock.Instant) {
 	s.open.Store(nil)
 	s.drain(func(*Item[V]) {})
 	if fewest := s.fewestIdle.Swap(math.MaxInt64); fewest != math.MaxInt64 {
 		s.noteNeed(s.lent.Len() + s.circulation.Len() - int(fewest))
 	}
-	s.sinceRecall = 0
 	for it := range s.circulation.All {
 		if s.withdraw(it, now) {
 			s.lent.add(it)
@@ -141,6 +150,7 @@ func (s *Stock[V]) Recall(now clock.Instant) {
 			s.Rest(it)
 		}
 	}
+	s.recalledAt = s.loans
 }
 
 // withdraw takes one item out of circulation, brings its record up to date, and

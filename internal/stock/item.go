@@ -19,16 +19,17 @@ type Item[V any] struct {
 	claimUntil   clock.Atomic
 	lastClaim    atomic.Uint64
 
-	// Each of these is written just after the swap that it dates. The lowest bit is
-	// that of the loan's number, which tells a reader if the write is still to come.
-	lentAt, returnedAt clock.Atomic
+	// These date the lock-free moves.
+	lentAt     clock.Atomic // to within the stock's precision
+	returnedAt clock.Atomic
+	returned   atomic.Uint64 // the loan that ended then
 
 	// The rest is guarded by the pool's lock, and out of date while the item circulates.
 	node   list.Node[*Item[V]] // in circulation, the loans or the check list
-	rank   heap.Node[*Item[V]] // while it rests
 	loans  loanstate.Loan
 	usedAt clock.Instant
 	useUp  bool
+	rank   heap.Node[*Item[V]] // while it rests
 }
 
 // Init readies the item of a new resource.
@@ -53,20 +54,19 @@ func (it *Item[V]) TrustedUntil() clock.Instant { return it.trustedUntil.Load() 
 
 // NoteReturn dates the lock-free end of loan l. It is optional, as it takes a
 // reading of the clock.
-func (it *Item[V]) NoteReturn(l loanstate.Loan, at clock.Instant) { it.returnedAt.Store(stamp(l, at)) }
+func (it *Item[V]) NoteReturn(l loanstate.Loan, at clock.Instant) {
+	it.returnedAt.Store(at)
+	it.returned.Store(uint64(l))
+}
 
-func stamp(l loanstate.Loan, at clock.Instant) clock.Instant { return at<<1 | clock.Instant(l&1) }
-
-// movedAt returns when a lock-free move led to s. If that is not known it returns
-// now, which can make an eviction or a leak report a little late, but never early.
+// movedAt returns when a lock-free move led to s. If that is not known it returns now,
+// which can make an eviction a little late, but never early.
 func (it *Item[V]) movedAt(s loanstate.State, now clock.Instant) clock.Instant {
-	lentAt := it.lentAt.Load()
-	at := lentAt
-	if !s.Lent() {
-		at = it.returnedAt.Load()
+	switch {
+	case s.Lent():
+		return min(it.lentAt.Load(), now)
+	case it.returned.Load() == uint64(s.Loan()):
+		return min(it.returnedAt.Load(), now)
 	}
-	if at < lentAt || at != stamp(s.Loan(), at>>1) {
-		return now
-	}
-	return min(at>>1, now)
+	return now
 }

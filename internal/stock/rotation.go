@@ -11,7 +11,7 @@ import (
 // must all do so or none, or the others would miss their turns. After a Recall they
 // take one turn under the lock first, which keeps frequent recalls cheap.
 func (s *Stock[V]) MayRotate() bool {
-	return s.due.Len()+s.checkList.Len() == 0 && (s.circulation.Len() > 0 || s.sinceRecall >= s.Resting())
+	return s.due.Len()+s.checkList.Len() == 0 && (s.circulation.Len() > 0 || s.loans-s.recalledAt >= int64(s.Resting()))
 }
 
 // Reserve makes a claim in rotation fail if it would leave fewer than n items idle.
@@ -30,7 +30,11 @@ type peak struct {
 }
 
 // noteNeed notes that n items are needed now.
-func (s *Stock[V]) noteNeed(n int) { s.need.latest = max(s.need.latest, n) }
+func (s *Stock[V]) noteNeed(n int) {
+	if n > s.need.latest {
+		s.need.latest = n
+	}
+}
 
 // Needed returns the most items that were needed at once in the last period. It
 // follows a Recall.

@@ -11,6 +11,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/heap"
@@ -22,26 +23,34 @@ import (
 type Stock[V any] struct {
 	// These are read without the lock.
 	clock      clock.Clock
+	precision  time.Duration                 // of the recorded start of a lock-free loan
 	rotate     bool                          // lend the items in turn
 	open       atomic.Pointer[chan *Item[V]] // channel while anything circulates, or else nil
+	only       atomic.Pointer[Item[V]]       // the item, while just one circulates
 	shortcut   sync.Pool                     // the items that each processor returned last
 	reserve    atomic.Int64                  // in rotation, how many idle items a claim must leave
 	fewestIdle atomic.Int64                  // in rotation, since the last Recall
 
 	channel     *chan *Item[V]
 	circulation list.List[*Item[V]] // idle or lent
-	lent        loanList[V]
 	ready       heap.Heap[*Item[V]] // resting, and not known to need a check
 	due         heap.Heap[*Item[V]] // resting, and in need of a check before a loan
 	checkList   list.List[*Item[V]] // resting, and to be checked in the background
 	idleSince   clock.Instant       // no item has been idle for longer
-	loans       int64               // ever made, but for those of circulating items
-	sinceRecall int                 // loans made under the lock
 	need        needs
+
+	// A hand-over writes these. They come last, to share a cache line with the pool's lock.
+	lent       loanList[V]
+	loans      int64 // ever made, but for those of circulating items
+	recalledAt int64 // loans, at the latest Recall
 }
 
-// Init readies an empty stock.
-func (s *Stock[V]) Init(c clock.Clock, rotate bool) {
+// Init readies an empty stock. Unless it is to be exact, an item that is lent again
+// within a microsecond keeps the time of its earlier loan, which saves a write.
+func (s *Stock[V]) Init(c clock.Clock, rotate, exact bool) {
+	if s.precision = time.Microsecond; exact {
+		s.precision = 1
+	}
 	s.clock, s.rotate, s.idleSince = c, rotate, clock.Never
 	s.fewestIdle.Store(math.MaxInt64)
 }
@@ -161,7 +170,6 @@ func (s *Stock[V]) FirstToCheck() *Item[V] {
 // Lend opens a loan of an item that is not in the stock.
 func (s *Stock[V]) Lend(it *Item[V], now clock.Instant) loanstate.Loan {
 	s.loans++
-	s.sinceRecall++
 	it.loans++
 	it.usedAt = now
 	it.State.Lend(it.loans)
@@ -176,7 +184,5 @@ func (s *Stock[V]) EndLoan(it *Item[V], now clock.Instant) {
 		s.withdraw(it, now)
 	}
 	it.node.Unlink()
-	it.State.End(it.loans)
 	it.usedAt = now
-	it.lentAt.Store(stamp(it.loans, now))
 }

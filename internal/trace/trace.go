@@ -10,7 +10,6 @@
 package trace
 
 import (
-	"math"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -21,10 +20,17 @@ import (
 )
 
 const (
-	stackInterval = time.Millisecond     // the budget: one stack in each
-	burst         = 4096 * stackInterval // unused budget is saved up to this
+	stackInterval   = time.Millisecond     // the budget: one stack in each
+	burst           = 4096 * stackInterval // unused budget is saved up to this
+	lowBudget       = 64 * stackInterval   // with less than this saved up, loans are timed at random
+	restoreInterval = time.Minute
 
-	timedPerInterval = 16   // the most loans to time in each stackInterval
+	// Far above the budget a stack is seldom that of the loan that matters, so with
+	// busyPace loans in an interval, only one interval in thinning records one.
+	busyPace = 4
+	thinning = 8
+
+	timedPerInterval = 12   // the most loans to time in each stackInterval
 	timedPerLevel    = 1024 // timed loans after which the odds lengthen, however little time has passed
 	maxOdds          = 1 << 20
 
@@ -40,19 +46,21 @@ type Tracer struct {
 	stackFrom  clock.Atomic  // a loan from this instant on records its stack
 	odds       atomic.Uint32 // one loan in so many is timed; a power of two
 	longBefore clock.Atomic  // an open loan that began before this is unusually long
+	restoreAt  clock.Atomic  // see RunningOut
 	all        bool          // every loan records a long stack
 
 	_ [64]byte // keeps the writes below off the cache line above
 
-	timed   atomic.Int64 // since tickedAt
+	timed   atomic.Int64 // since pacedAt
 	holds   histogram.Recorder
 	mean    clock.Mean
 	typical clock.Typical
 
 	mu        sync.Mutex
 	spentTo   clock.Instant // the budget is used up to here
-	tickedAt  clock.Instant
-	mostOpen  atomic.Int64
+	pacedAt   clock.Instant
+	busy      bool // the pace is at least busyPace
+	skipped   int  // intervals since the last stack
 	suspects  bool // a leak, so every loan records its stack
 	reviewDue bool
 }
@@ -89,7 +97,7 @@ func (t *Tracer) Begin(now clock.Instant, seed uint64) (d Decision) {
 		return Decision{Frames: longDepth, Weight: 1}
 	}
 	if now >= t.stackFrom.Load() {
-		d.Frames, d.Review = shortDepth, t.spend(now)
+		d = t.spend(now)
 	}
 	if odds := t.odds.Load(); wins(seed, odds) {
 		d.Weight = odds
@@ -101,27 +109,47 @@ func (t *Tracer) Begin(now clock.Instant, seed uint64) (d Decision) {
 	return d
 }
 
-// spend pays for a stack, and sets the odds from the pace of the loans since the
-// last one. It reports whether a review has become due.
-func (t *Tracer) spend(now clock.Instant) (review bool) {
+// spend pays for a stack, unless another loan has just taken the last of the budget.
+func (t *Tracer) spend(now clock.Instant) (d Decision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if now < t.stackFrom.Load() {
+		return d
+	}
 	if !t.suspects {
-		t.spentTo = min(max(t.spentTo, now-burst), now) + stackInterval
+		t.spentTo = max(t.spentTo, now-burst) + stackInterval
+		if t.spentTo > now {
+			t.stackFrom.Store(t.spentTo)
+		}
 	}
-	sampling := t.spentTo > now && !t.suspects
-	loans, odds := float64(t.timed.Swap(0))*float64(t.odds.Load()), uint32(1)
+	sampling := !t.suspects && t.spentTo > now-lowBudget
 	if sampling {
-		t.stackFrom.Store(t.spentTo)
 		t.tick(now)
-		pace := loans * float64(stackInterval) / float64(max(now-t.tickedAt, stackInterval))
-		odds <<= bits.Len(uint(math.Min(pace/timedPerInterval, maxOdds-1)))
 	}
-	t.odds.Store(odds)
-	t.tickedAt = now
-	review = (sampling || t.suspects) && !t.reviewDue
-	t.reviewDue = t.reviewDue || review
-	return review
+	t.setOdds(sampling, now)
+	if t.skipped++; !t.busy || t.skipped >= thinning {
+		d.Frames, t.skipped = shortDepth, 0
+	}
+	d.Review = (sampling || t.suspects) && !t.reviewDue
+	t.reviewDue = t.reviewDue || d.Review
+	return d
+}
+
+// setOdds follows the pace of the loans. It needs t.mu.
+func (t *Tracer) setOdds(sampling bool, now clock.Instant) {
+	elapsed, odds := now-t.pacedAt, t.odds.Load()
+	if sampling && elapsed < stackInterval/2 {
+		return
+	}
+	loans, perInterval := float64(t.timed.Swap(0))*float64(odds), 0.0
+	if sampling {
+		perInterval = loans * float64(stackInterval) / float64(elapsed)
+	}
+	t.busy = perInterval >= busyPace
+	next := uint32(1) << bits.Len(uint(min(perInterval/timedPerInterval, maxOdds-1)))
+	if t.pacedAt = now; next != odds {
+		t.odds.Store(next)
+	}
 }
 
 // tick lets the ends of loans see that time has passed, without reading the clock.
@@ -131,14 +159,14 @@ func (t *Tracer) longHold() time.Duration {
 	return max(stackInterval/4, clock.Times(4, t.typical.Get()))
 }
 
-// NoteOpen notes how many loans are open. A new record restores the budget: a
-// quick leak sets one record after another, and could otherwise use up the pool
+// RunningOut notes that the pool has lent its last resource. That restores the budget,
+// at most once in each restoreInterval: a quick leak could otherwise use up the pool
 // before any loan is old enough to be suspected.
-func (t *Tracer) NoteOpen(loans int, now clock.Instant) {
-	if int64(loans) > t.mostOpen.Load() {
+func (t *Tracer) RunningOut(now clock.Instant) {
+	if now >= t.restoreAt.Load() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.mostOpen.Store(int64(loans))
+		t.restoreAt.Store(now + restoreInterval)
 		t.spentTo = now - burst
 		t.stackFrom.Store(0)
 	}

@@ -1,7 +1,7 @@
 // Package waitq is the queue of callers who wait for a resource: whose turn it
 // is, and whose time is up.
 //
-// Except for Place.SetLimit, the methods need the pool's lock. None of them scans
+// Except where their comments say otherwise, the methods need the pool's lock. None of them scans
 // the queue, and none calls a method of a caller's context.
 package waitq
 
@@ -23,22 +23,25 @@ const Nobody Ticket = math.MaxUint64
 
 // A Place is the queue's record of one caller. It lives inside its Value.
 type Place[V any] struct {
-	Value V
+	inLine  list.Node[*Place[V]]
+	unfiled list.Node[*Place[V]]
 
+	Value    V
 	ticket   Ticket
 	arrived  clock.Instant
 	deadline clock.Instant // of its context
 	limit    clock.Atomic  // when its strategy's wait runs out, or unknown
 
-	inLine  list.Node[*Place[V]]
-	unfiled list.Node[*Place[V]]
-	filed   heap.Node[*Place[V]]
+	filed heap.Node[*Place[V]]
 }
 
 const unknown clock.Instant = -1
 
 // Init readies a place, which can then be used for any number of waits.
 func (p *Place[V]) Init(v V) { p.Value, p.inLine.Value, p.unfiled.Value, p.filed.Value = v, p, p, p }
+
+// Reset readies p for its next wait. It needs no lock.
+func (p *Place[V]) Reset() { p.limit.Store(unknown) }
 
 // Waiting reports whether p is in the queue.
 func (p *Place[V]) Waiting() bool { return p.inLine.Linked() }
@@ -76,16 +79,17 @@ func (p *Place[V]) doomed(now clock.Instant, hold time.Duration) bool {
 // A Queue holds the waiting callers. The zero Queue is empty.
 type Queue[V any] struct {
 	line     list.List[*Place[V]]  // in order of arrival
-	passed   list.List[*Place[V]]  // about to reach their deadlines, and so served last
 	unhelped *list.Node[*Place[V]] // the first in line for whom no create was started
 	tickets  Ticket
 	servedAt clock.Instant // the latest hand-over
-	missed   bool
 
 	// Most waits end long before their limits. So a limit is filed in the heap only
 	// if its caller is still waiting at the next call of TimedOut.
 	unfiled list.List[*Place[V]]
 	limits  heap.Heap[*Place[V]]
+
+	passed list.List[*Place[V]] // about to reach their deadlines, and so served last
+	missed bool
 }
 
 // Len returns the number of waiting callers.
@@ -104,7 +108,11 @@ func (q *Queue[V]) Demand() int {
 func (q *Queue[V]) Miss() { q.missed = true }
 
 // ForgetMiss notes that a resource was found or ordered since.
-func (q *Queue[V]) ForgetMiss() { q.missed = false }
+func (q *Queue[V]) ForgetMiss() {
+	if q.missed {
+		q.missed = false
+	}
+}
 
 // Join puts p at the back, and returns the number of callers ahead of it.
 func (q *Queue[V]) Join(p *Place[V], arrived, deadline clock.Instant) (ahead int) {
@@ -127,7 +135,6 @@ func (q *Queue[V]) Rejoin(p *Place[V], t Ticket, arrived, deadline clock.Instant
 
 func (q *Queue[V]) insert(p *Place[V], next *list.Node[*Place[V]], t Ticket, arrived, deadline clock.Instant) {
 	p.ticket, p.arrived, p.deadline = t, arrived, deadline
-	p.limit.Store(unknown)
 	q.line.Insert(&p.inLine, next)
 	q.unfiled.Push(&p.unfiled)
 }
