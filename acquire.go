@@ -95,6 +95,7 @@ func (p *Pool[T]) record(r Pooled[T], extra int) uint32 {
 	if decision.Frames > 0 {
 		var counters trace.Counters
 		runtime.Callers(4+extra, counters[:decision.Frames])
+		r.entry.item.NoteLent(r.borrowedAt)
 		r.entry.note.Write(r.loan, &counters)
 	}
 	if decision.Review {
@@ -211,7 +212,7 @@ func (p *Pool[T]) giveUpBroken(req *request, w *waiter[T], r Pooled[T], err erro
 			p.distrust(now)
 		}
 	}
-	if retry && (e.created <= req.event || r.loan > 1) {
+	if retry && (e.ordered <= req.event || r.loan > 1) {
 		return true
 	}
 	if !req.try {

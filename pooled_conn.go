@@ -44,7 +44,6 @@ type entry[T any] struct {
 	value    T
 	closable closable // value, if it has the method
 	ordered  event    // the start of its create
-	created  event    // the end of it
 
 	note trace.Note
 

@@ -149,7 +149,7 @@ func (p *Pool[T]) Stats() (s Stats) {
 
 // A Loan describes a resource that is lent now.
 type Loan struct {
-	// Held is how long the loan has been open.
+	// Held is how long the loan has been open; up to a millisecond more if it has no Stack.
 	Held time.Duration
 
 	// Stack is where it was borrowed, in the layout of a panic's stack. It is empty

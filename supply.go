@@ -296,7 +296,6 @@ func (p *Pool[T]) admit(j *job[T], took time.Duration, now instant) {
 	e.life = lifespan.New(now, p.config.MaxLifetime, j.expires, p.config.MaxUses, create)
 	e.item.Init(e, now)
 	p.vouch(e, now)
-	e.created = e.proven
 	p.keeper.allowFor(j.expires - now)
 	p.keeper.sweepBy(e.life.RenewAt())
 	for o := range p.orders.All {

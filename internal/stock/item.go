@@ -22,13 +22,14 @@ type Item[V any] struct {
 	// These date the lock-free moves.
 	lentAt     clock.Atomic // to within the stock's precision
 	returnedAt clock.Atomic
-	returned   atomic.Uint64 // the loan that ended then
+	returned   atomic.Uint32 // the low half of the loan that ended then
+
+	useUp bool // under the lock: see UseUp
 
 	// The rest is guarded by the pool's lock, and out of date while the item circulates.
 	node   list.Node[*Item[V]] // in circulation, the loans or the check list
 	loans  loanstate.Loan
 	usedAt clock.Instant
-	useUp  bool
 	rank   heap.Node[*Item[V]] // while it rests
 }
 
@@ -52,11 +53,14 @@ func (it *Item[V]) TrustUntil(at clock.Instant) { it.trustedUntil.Store(at) }
 // TrustedUntil returns when the item next needs a check.
 func (it *Item[V]) TrustedUntil() clock.Instant { return it.trustedUntil.Load() }
 
+// NoteLent dates the open loan exactly. Only its holder may call it.
+func (it *Item[V]) NoteLent(at clock.Instant) { it.lentAt.Store(at) }
+
 // NoteReturn dates the lock-free end of loan l. It is optional, as it takes a
 // reading of the clock.
 func (it *Item[V]) NoteReturn(l loanstate.Loan, at clock.Instant) {
 	it.returnedAt.Store(at)
-	it.returned.Store(uint64(l))
+	it.returned.Store(uint32(l))
 }
 
 // movedAt returns when a lock-free move led to s. If that is not known it returns now,
@@ -65,7 +69,7 @@ func (it *Item[V]) movedAt(s loanstate.State, now clock.Instant) clock.Instant {
 	switch {
 	case s.Lent():
 		return min(it.lentAt.Load(), now)
-	case it.returned.Load() == uint64(s.Loan()):
+	case it.returned.Load() == uint32(s.Loan()):
 		return min(it.returnedAt.Load(), now)
 	}
 	return now

@@ -46,9 +46,10 @@ type Stock[V any] struct {
 }
 
 // Init readies an empty stock. Unless it is to be exact, an item that is lent again
-// within a microsecond keeps the time of its earlier loan, which saves a write.
+// within a millisecond keeps the time of its earlier loan, but for NoteLent. That
+// saves a write, which costs a tenth of a loan.
 func (s *Stock[V]) Init(c clock.Clock, rotate, exact bool) {
-	if s.precision = time.Microsecond; exact {
+	if s.precision = time.Millisecond; exact {
 		s.precision = 1
 	}
 	s.clock, s.rotate, s.idleSince = c, rotate, clock.Never
