@@ -141,7 +141,7 @@ func (t *Tracer) setOdds(sampling bool, now clock.Instant) {
 	if sampling && elapsed < stackInterval/2 {
 		return
 	}
-	loans, perInterval := float64(t.timed.Swap(0))*float64(odds), 0.0
+	loans, perInterval := float64(max(1, t.timed.Swap(0)))*float64(odds), 0.0
 	if sampling {
 		perInterval = loans * float64(stackInterval) / float64(elapsed)
 	}

@@ -1,0 +1,99 @@
+package trace
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/cistern/cistern/internal/clock"
+)
+
+const ms = time.Millisecond
+
+// A run feeds a tracer with loans.
+type run struct {
+	Tracer
+	now  clock.Instant
+	seed uint64
+}
+
+// loans makes n loans at the given interval. It returns how many record a stack, how
+// many are timed, and for how many those stand.
+func (r *run) loans(n int, interval time.Duration) (stacks, timed, weight int) {
+	for range n {
+		r.now += interval
+		if r.seed++; r.Wants(r.now, r.seed) {
+			d := r.Begin(r.now, r.seed)
+			stacks, timed, weight = stacks+min(d.Frames, 1), timed+int(min(d.Weight, 1)), weight+int(d.Weight)
+		}
+	}
+	return stacks, timed, weight
+}
+
+func busy() *run {
+	r := new(run)
+	r.Init(false)
+	r.loans(10_000, time.Microsecond)
+	return r
+}
+
+func TestWhatIsRecordedInASecondAtEachPace(t *testing.T) {
+	for _, tc := range []struct{ pace, stacks, timed int }{
+		{100, 100, 100}, {1000, 1000, 1000}, {2000, 1000, 2000}, {10_000, 125, 10_000}, {50_000, 125, 8000}, {2_000_000, 125, 8000},
+	} {
+		r, interval := busy(), time.Second/time.Duration(tc.pace)
+		r.loans(tc.pace, interval)
+		stacks, timed, weight := r.loans(tc.pace, interval)
+		assert.InEpsilon(t, tc.stacks, stacks, 0.02, tc)
+		assert.InEpsilon(t, tc.timed, timed, 0.35, tc)
+		assert.InEpsilon(t, tc.pace, weight, 0.05, tc)
+	}
+}
+
+func TestTheWeightsAddUpWhenNoTimePasses(t *testing.T) {
+	_, timed, weight := busy().loans(1_000_000, 0)
+	assert.Less(t, timed, 15_000)
+	assert.InEpsilon(t, 1_000_000, weight, 0.1)
+}
+
+func TestRunningOutRestoresTheBudgetOnceInAWhile(t *testing.T) {
+	r := busy()
+	for _, want := range []int{4096, 0} {
+		r.RunningOut(r.now)
+		stacks, _, _ := r.loans(10_000, 0)
+		assert.InDelta(t, want, stacks, 1)
+	}
+}
+
+func TestWhenALeakIsSuspected(t *testing.T) {
+	var note Note
+	note.Write(1, &Counters{1})
+	type loan struct {
+		age   time.Duration
+		stack Stack
+	}
+	named, unnamed := note.Read(1), note.Read(2)
+	for name, tc := range map[string]struct {
+		loans    []loan
+		suspects bool
+		again    time.Duration
+	}{
+		"no loans":                   {nil, false, clock.Never},
+		"a young one without a name": {[]loan{{400 * ms, unnamed}}, false, 600 * ms},
+		"an old one":                 {[]loan{{time.Second, unnamed}}, true, clock.Never},
+		"and a later name":           {[]loan{{3 * time.Second, unnamed}, {2 * time.Second, named}}, false, clock.Never},
+		"and an earlier name":        {[]loan{{3 * time.Second, named}, {2 * time.Second, unnamed}}, true, clock.Never},
+		"and a name that is young":   {[]loan{{3 * time.Second, unnamed}, {500 * ms, named}}, true, clock.Never},
+	} {
+		r := busy()
+		r.now += time.Minute
+		survey := NewSurvey(r.now)
+		for _, l := range tc.loans {
+			survey.Add(r.now-l.age, l.stack)
+		}
+		assert.Equal(t, clock.Add(r.now, tc.again), r.Review(survey), name)
+		stacks, _, _ := r.loans(10_000, 1)
+		assert.Equal(t, tc.suspects, stacks == 10_000, name)
+	}
+}
