@@ -4,8 +4,8 @@ go 1.26.8
 
 replace (
 	github.com/cistern/cistern => ../
-	github.com/cistern/cistern/examples/backends => ../examples/backends
 	github.com/cistern/cistern/otelcistern => ../otelcistern
+	github.com/cistern/cistern/pgxcistern => ../pgxcistern
 	github.com/cistern/cistern/promcistern => ../promcistern
 )
 
@@ -16,8 +16,8 @@ require (
 	github.com/jolestar/go-commons-pool/v2 v2.1.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/cistern/cistern v0.0.0-20270102115559-d8a7e4f090fd
-	github.com/cistern/cistern/examples/backends v0.0.0-00010101000000-000000000000
 	github.com/cistern/cistern/otelcistern v0.0.0-00010101000000-000000000000
+	github.com/cistern/cistern/pgxcistern v0.0.0-00010101000000-000000000000
 	github.com/cistern/cistern/promcistern v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel/sdk/metric v1.48.0

@@ -10,16 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cistern/cistern"
-	"github.com/cistern/cistern/examples/backends/pgfactory"
 	"github.com/cistern/cistern/internal/servers"
 	"github.com/cistern/cistern/internal/together"
+	"github.com/cistern/cistern/pgxcistern"
 )
 
 var serverPoolSizes = []int{2, 10, 100}
@@ -55,10 +53,10 @@ func BenchmarkPostgres(b *testing.B) {
 	url := servers.Postgres(b, "max_connections=300").URL()
 	for _, size := range serverPoolSizes {
 		throughput(b, "postgres", size, "cistern", func(b *testing.B) query {
-			p := newCistern(b, pgfactory.New(func() string { return url }), cistern.Config{MaxSize: size})
-			return func(ctx context.Context) error {
-				return p.Do(ctx, func(c *pgx.Conn) error { return c.QueryRow(ctx, "select 1").Scan(new(int)) })
-			}
+			p, err := pgxcistern.New(b.Context(), fmt.Sprint(url, "&pool_max_conns=", size))
+			require.NoError(b, err)
+			b.Cleanup(p.Close)
+			return func(ctx context.Context) error { return p.QueryRow(ctx, "select 1").Scan(new(int)) }
 		})
 		throughput(b, "postgres", size, "pgxpool", func(b *testing.B) query {
 			p, err := pgxpool.New(b.Context(), fmt.Sprint(url, "&pool_max_conns=", size))

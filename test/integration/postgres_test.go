@@ -4,6 +4,7 @@ package integration
 
 import (
 	"context"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,23 +13,25 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cistern/cistern"
-	"github.com/cistern/cistern/cisterntest"
-	"github.com/cistern/cistern/examples/backends/pgfactory"
 	"github.com/cistern/cistern/internal/servers"
+	"github.com/cistern/cistern/pgxcistern"
 )
 
-type pgPool struct{ *cistern.Pool[*pgx.Conn] }
+type pgPool struct{ *pgxcistern.Pool }
 
 func newPGPool(t *testing.T, url string, size int) pgPool {
-	return pgPool{cisterntest.New(t, pgfactory.New(func() string { return url + "&application_name=pooled" }), sized(size))}
+	config, err := pgxcistern.ParseConfig(url + "&application_name=pooled&pool_strategy=timeout(3s)")
+	require.NoError(t, err)
+	config.Pool.MaxSize, config.Pool.Logger = size, slog.New(slog.DiscardHandler)
+	pool, err := pgxcistern.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	return pgPool{pool}
 }
 
 func (p pgPool) exec(ctx context.Context, sql string) error {
-	return p.Do(ctx, func(c *pgx.Conn) error {
-		_, err := c.Exec(ctx, sql)
-		return err
-	})
+	_, err := p.Exec(ctx, sql)
+	return err
 }
 
 // counter returns a function that runs a query for one number, outside any pool.
@@ -86,13 +89,13 @@ func TestPostgres(t *testing.T) {
 			assert.Error(t, pool.exec(ctx, "select pg_sleep(1)"))
 		})
 		assert.Equal(t, 5, most)
-		assert.Greater(t, pool.Stats().Destroyed, int64(20))
+		assert.Greater(t, pool.Underlying().Stats().Destroyed, int64(20))
 	})
 
 	t.Run("a reply that timed out never reaches the next borrower", func(t *testing.T) {
 		pool := newPGPool(t, server.URL(), 1)
 		ask := func(limit time.Duration, sql string) (answer string, err error) {
-			err = pool.Do(t.Context(), func(c *pgx.Conn) error {
+			err = pool.AcquireFunc(t.Context(), func(c *pgxcistern.Conn) error {
 				ctx, cancel := context.WithTimeout(t.Context(), limit)
 				defer cancel()
 				_ = c.QueryRow(ctx, sql).Scan(&answer) // a careless holder, who tells the pool nothing
@@ -118,14 +121,14 @@ func TestAFleetLargerThanTheServerWorksThroughPgBouncer(t *testing.T) {
 	// of those loans failed.
 	fleet := func(t *testing.T, url string) int32 {
 		var failures atomic.Int32
-		done := make(chan cistern.Pooled[*pgx.Conn])
+		done := make(chan *pgxcistern.Conn)
 		for range instances {
 			pool := newPGPool(t, url, size)
 			for range size {
 				go func() {
-					loan, err := pool.AcquireWith(t.Context(), cistern.Timeout(3*time.Second))
+					loan, err := pool.Acquire(t.Context())
 					for i := 0; err == nil && i < 10; i++ {
-						err = pgx.BeginFunc(t.Context(), loan.Value(), func(tx pgx.Tx) error {
+						err = pgx.BeginFunc(t.Context(), loan, func(tx pgx.Tx) error {
 							_, err := tx.Exec(t.Context(), "select pg_sleep($1)", 0.002)
 							return err
 						})
@@ -138,7 +141,9 @@ func TestAFleetLargerThanTheServerWorksThroughPgBouncer(t *testing.T) {
 			}
 		}
 		for range instances * size {
-			defer (<-done).Release()
+			if loan := <-done; loan != nil {
+				defer loan.Release()
+			}
 		}
 		return failures.Load()
 	}

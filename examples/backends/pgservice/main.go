@@ -25,75 +25,96 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cistern/cistern"
-	"github.com/cistern/cistern/examples/backends/pgfactory"
+	"github.com/cistern/cistern/pgxcistern"
 )
 
 type service struct {
-	url          atomic.Pointer[string]
-	users, batch *cistern.Pool[*pgx.Conn] // separate, so that a slow report never makes a user wait
+	login        atomic.Pointer[pgx.ConnConfig]
+	users, batch *pgxcistern.Pool // separate, so that a slow report never makes a user wait
 }
 
-func newService(ctx context.Context, url string) (s *service, err error) {
-	s = &service{}
-	s.url.Store(&url)
-	factory := pgfactory.New(func() string { return *s.url.Load() })
-	if s.users, err = cistern.New(factory, cistern.Config{Name: "users", MaxSize: 4, Strategy: cistern.MaxWaiters(8, cistern.Timeout(time.Second))}); err != nil {
+func newService(ctx context.Context, url string) (*service, error) {
+	config, err := pgxcistern.ParseConfig(url)
+	if err != nil {
 		return nil, err
 	}
-	if s.batch, err = cistern.New(factory, cistern.Config{Name: "batch", MaxSize: 1, Strategy: cistern.Block()}); err != nil {
+	s := &service{}
+	s.login.Store(config.ConnConfig)
+	config.BeforeConnect = func(_ context.Context, c *pgx.ConnConfig) error {
+		*c = *s.login.Load().Copy()
+		return nil
+	}
+	config.Pool.Name, config.Pool.MaxSize, config.Pool.Strategy = "users", 4, cistern.MaxWaiters(8, cistern.Timeout(time.Second))
+	if s.users, err = pgxcistern.NewWithConfig(ctx, config); err != nil {
 		return nil, err
 	}
-	return s, s.batch.Do(ctx, func(c *pgx.Conn) error {
-		_, err := c.Exec(ctx, "create table if not exists entries (account text check (account <> ''), amount int)")
+	config.Pool.Name, config.Pool.MaxSize, config.Pool.Strategy = "batch", 1, cistern.Block()
+	if s.batch, err = pgxcistern.NewWithConfig(ctx, config); err != nil {
+		return nil, err
+	}
+	_, err = s.batch.Exec(ctx, "create table if not exists entries (account text check (account <> ''), amount int)")
+	return s, err
+}
+
+// transfer moves one unit between two accounts.
+func (s *service) transfer(w http.ResponseWriter, r *http.Request) {
+	// The body is read before a connection is borrowed, or slow clients would hold them all.
+	if err := r.ParseForm(); err != nil {
+		http.Error(w, "the form could not be read", http.StatusBadRequest)
+		return
+	}
+	ctx, from, to := r.Context(), r.FormValue("from"), r.FormValue("to")
+	s.transact(ctx, w, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "insert into entries values ($1, -1)", from); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, "insert into entries values ($1, 1)", to)
 		return err
 	})
 }
 
-// transfer moves one unit between two accounts, in a transaction.
-func (s *service) transfer(w http.ResponseWriter, r *http.Request) {
-	ctx := r.Context()
-	err := s.users.Do(ctx, func(c *pgx.Conn) error {
-		return pgx.BeginFunc(ctx, c, func(tx pgx.Tx) error {
-			if _, err := tx.Exec(ctx, "insert into entries values ($1, -1)", r.FormValue("from")); err != nil {
-				return err
-			}
-			_, err := tx.Exec(ctx, "insert into entries values ($1, 1)", r.FormValue("to"))
-			return err
-		})
-	})
-	var noConnection *cistern.AcquireError
-	switch {
-	case errors.As(err, &noConnection): // nothing was done, so the client may safely retry
+// transact runs work in a transaction, and answers the client.
+func (s *service) transact(ctx context.Context, w http.ResponseWriter, work func(pgx.Tx) error) {
+	// Only this error means that nothing was done and the client may safely retry.
+	// An AcquireError that comes out of work is another pool's, from halfway through.
+	conn, err := s.users.Acquire(ctx)
+	if err != nil {
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "busy", http.StatusServiceUnavailable)
-	case err != nil:
-		log.Print(err)
-		http.Error(w, "the transfer failed", http.StatusInternalServerError)
-	default:
-		fmt.Fprintln(w, "done")
+		return
 	}
+	defer conn.Release()
+	if err := pgx.BeginFunc(ctx, conn, work); err != nil {
+		log.Print(err)
+		http.Error(w, "the request failed", http.StatusInternalServerError)
+		return
+	}
+	fmt.Fprintln(w, "done")
 }
 
 // audit is the batch job.
 func (s *service) audit(ctx context.Context) (entries, balance int, err error) {
-	err = s.batch.Do(ctx, func(c *pgx.Conn) error {
-		return c.QueryRow(ctx, "select count(*), coalesce(sum(amount), 0) from entries").Scan(&entries, &balance)
-	})
+	err = s.batch.QueryRow(ctx, "select count(*), coalesce(sum(amount), 0) from entries").Scan(&entries, &balance)
 	return entries, balance, err
 }
 
 // rotate switches to new credentials. Running queries finish with the old ones.
-func (s *service) rotate(url string) {
-	s.url.Store(&url)
-	s.users.Invalidate()
-	s.batch.Invalidate()
+func (s *service) rotate(url string) error {
+	config, err := pgxcistern.ParseConfig(url)
+	if err != nil {
+		return err
+	}
+	s.login.Store(config.ConnConfig)
+	s.users.Reset()
+	s.batch.Reset()
+	return nil
 }
 
 // serve runs until ctx ends. Then requests get to finish before the pools close.
 func (s *service) serve(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /transfer", s.transfer)
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
+	server := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	var err error
@@ -103,7 +124,7 @@ func (s *service) serve(ctx context.Context, listener net.Listener) error {
 	}
 	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return errors.Join(err, server.Shutdown(grace), s.users.Close(grace), s.batch.Close(grace))
+	return errors.Join(err, server.Shutdown(grace), s.users.Underlying().Close(grace), s.batch.Underlying().Close(grace))
 }
 
 func main() {
@@ -124,10 +145,12 @@ func main() {
 	signal.Notify(reload, syscall.SIGHUP)
 	go func() {
 		for range reload {
-			if url, err := os.ReadFile(*urlFile); err != nil {
+			url, err := os.ReadFile(*urlFile)
+			if err == nil {
+				err = s.rotate(strings.TrimSpace(string(url)))
+			}
+			if err != nil {
 				log.Print(err)
-			} else {
-				s.rotate(strings.TrimSpace(string(url)))
 			}
 		}
 	}()

@@ -4,8 +4,10 @@ package main
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern/internal/servers"
+	"github.com/cistern/cistern/pgxcistern"
 )
 
 func TestTheService(t *testing.T) {
@@ -53,10 +56,10 @@ func TestTheService(t *testing.T) {
 
 	// New credentials take over, and a busy batch job holds nobody up.
 	exec("create role successor login superuser")
-	s.rotate(strings.Replace(url, "postgres@", "successor@", 1))
-	require.NoError(t, s.batch.Do(ctx, func(*pgx.Conn) error {
-		return s.users.Do(ctx, func(c *pgx.Conn) error {
-			assert.Equal(t, "successor", c.Config().User)
+	require.NoError(t, s.rotate(strings.Replace(url, "postgres@", "successor@", 1)))
+	require.NoError(t, s.batch.AcquireFunc(ctx, func(*pgxcistern.Conn) error {
+		return s.users.AcquireFunc(ctx, func(c *pgxcistern.Conn) error {
+			assert.Equal(t, "successor", c.Conn().Config().User)
 			return nil
 		})
 	}))
@@ -79,4 +82,43 @@ func TestTheService(t *testing.T) {
 		assert.Equal(t, http.StatusOK, <-statuses)
 	}
 	require.NoError(t, <-stopped)
+}
+
+func startService(t *testing.T) *service {
+	s, err := newService(t.Context(), servers.Postgres(t).URL())
+	require.NoError(t, err)
+	t.Cleanup(s.users.Close)
+	t.Cleanup(s.batch.Close)
+	return s
+}
+
+func TestSlowUploadsHoldNoConnection(t *testing.T) {
+	s := startService(t)
+	post := func(body io.Reader) int {
+		request, response := httptest.NewRequest(http.MethodPost, "/transfer", body), httptest.NewRecorder()
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		s.transfer(response, request)
+		return response.Code
+	}
+	statuses := make(chan int)
+	for range 4 {
+		body, upload := io.Pipe()
+		go func() { statuses <- post(body) }()
+		_, err := io.WriteString(upload, "from=a&to=b") // returns once the handler is reading
+		require.NoError(t, err)
+		defer func() {
+			upload.CloseWithError(io.ErrUnexpectedEOF)
+			assert.Equal(t, http.StatusBadRequest, <-statuses)
+		}()
+	}
+	assert.Zero(t, s.users.Underlying().Stats().InUse)
+	assert.Equal(t, http.StatusOK, post(strings.NewReader("from=a&to=b")))
+}
+
+func TestAnotherPoolsRefusalIsNoInvitationToRetry(t *testing.T) {
+	s, response := startService(t), httptest.NewRecorder()
+	s.batch.Close()
+	s.transact(t.Context(), response, func(pgx.Tx) error { return s.batch.Ping(t.Context()) })
+	assert.Equal(t, http.StatusInternalServerError, response.Code)
+	assert.Empty(t, response.Header().Get("Retry-After"))
 }
