@@ -16,6 +16,7 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/cisternhttp"
+	"github.com/cistern/cistern/keyed"
 	"github.com/cistern/cistern/otelcistern"
 	"github.com/cistern/cistern/promcistern"
 )
@@ -73,7 +74,7 @@ func BenchmarkWatching(b *testing.B) {
 	}
 }
 
-// BenchmarkWatchingMany is one visit to the page of 200 pools.
+// BenchmarkWatchingMany is one visit to the page of 200 pools, and of a pool of 1,000 keys.
 func BenchmarkWatchingMany(b *testing.B) {
 	measure(b, "page-read-200-pools", "cistern", func(b *testing.B) {
 		page := new(cisternhttp.Page)
@@ -81,6 +82,18 @@ func BenchmarkWatchingMany(b *testing.B) {
 			page.Add(setup{size: 10}.cistern(b))
 		}
 		read := get(page)
+		for b.Loop() {
+			read()
+		}
+	})
+	measure(b, "page-read-1000-keys", "cistern", func(b *testing.B) {
+		pool, err := keyed.New(func(int) cistern.Factory[*conn] { return cistern.Factory[*conn]{New: ten.connect} }, cistern.Config{})
+		require.NoError(b, err)
+		defer func() { require.NoError(b, pool.Close(b.Context())) }()
+		for key := range 1000 {
+			require.NoError(b, pool.Do(b.Context(), key, func(*conn) error { return nil }))
+		}
+		read := get(cisternhttp.Handler(pool))
 		for b.Loop() {
 			read()
 		}

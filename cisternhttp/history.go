@@ -27,7 +27,7 @@ const longLoan = 10 * time.Second
 func newPoint(last *snapshot, v *verdict, loans []cistern.Loan) point {
 	now := v.now
 	p := point{
-		At: now.at, InUse: now.InUse, Limit: now.Limit, Waiting: now.Waiting, Trouble: v.severity() > fine,
+		At: now.at, InUse: now.InUse, Limit: v.Limit(), Waiting: now.Waiting, Trouble: v.severity() > fine,
 		Served:         now.Acquired - last.Acquired,
 		Unserved:       unserved(&now.Stats) - unserved(&last.Stats),
 		CreateFailures: now.CreateFailures - last.CreateFailures,

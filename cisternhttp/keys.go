@@ -127,9 +127,10 @@ func (ks *keys) advance(now *snapshot) *key {
 	return k
 }
 
-// examine takes advice only for a key where something has gone wrong.
+// examine takes advice only for a key where something has gone wrong. A key that
+// is being removed is closed, which is no trouble.
 func (k *key) examine(now *snapshot) (v verdict, troubled bool) {
-	if setbacks(&now.Stats) == k.older.setbacks && now.Waiting == 0 && now.Stuck == 0 {
+	if now.Closed || (setbacks(&now.Stats) == k.older.setbacks && now.Waiting == 0 && now.Stuck == 0) {
 		k.episode = episode{}
 		return v, false
 	}

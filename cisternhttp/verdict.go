@@ -1,6 +1,7 @@
 package cisternhttp
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -92,16 +93,20 @@ func judgeQuiet(past snapshots, minute verdict, loans []cistern.Loan) verdict {
 	calm := slices.IndexFunc(past, func(s *snapshot) bool { return failures(&s.Stats) == failures(&start.Stats) })
 	v := advise(past[calm], now, loans)
 	served := now.Acquired - v.before.Acquired
-	switch waitsNow := now.Exhausted > start.Exhausted; {
-	case waitsNow && v.severity() > fine:
+	hungUp := now.Canceled - now.Deadlines - (start.Canceled - start.Deadlines)
+	switch {
+	case now.Exhausted > start.Exhausted && v.severity() > fine:
 		return v
-	case served <= 0 || now.Waiting > 0 || now.Failed > start.Failed || now.Timeouts > start.Timeouts:
+	case served <= 0 || now.Waiting > 1 || failures(&now.Stats)-failures(&start.Stats) > hungUp:
 		return minute
 	}
 	v.Advice.Diagnosis, v.Advice.NextStep, v.Advice.Size = sizing.Healthy, "Nothing to do.", now.MaxSize
 	v.Advice.Evidence = fmt.Sprintf("It served %s in %v, which is too quiet to judge its size by.", human.Count(served, "caller"), human.Duration(v.Period()))
 	return v
 }
+
+// Limit is the most loans that the pool could have at once, its quota included.
+func (v *verdict) Limit() int { return min(v.now.Limit, cmp.Or(v.now.QuotaSize, v.now.Limit)) }
 
 // Period is the time that the advice covers.
 func (v *verdict) Period() time.Duration { return v.now.at.Sub(v.before.at) }

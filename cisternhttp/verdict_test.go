@@ -49,6 +49,16 @@ func TestTheFirstVisitShowsThePresentTrouble(t *testing.T) {
 	}
 }
 
+func TestAGoodMinuteHidesNoOverloadThatHasJustBegun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, cistern.Config{MaxSize: 20})
+		s.run(time.Minute, 200*ms, 200*ms)
+		s.run(11*time.Second, 10*ms, 210*ms)
+		got := s.look().Advice
+		assert.Equal(t, "undersized", got.Diagnosis, got)
+	})
+}
+
 func TestThreeGoodDaysHideNoOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, cistern.Config{})
@@ -91,6 +101,16 @@ func TestAPoolThatNobodyHasTriedSinceItFailedIsNotHealthy(t *testing.T) {
 		s.run(15*time.Second, time.Second, 10*ms)
 		time.Sleep(5 * time.Minute)
 		assert.Equal(t, "too little data", s.look().Advice.Diagnosis)
+	})
+}
+
+func TestAQuietPoolWhoseLastCreateFailedIsNotHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, cistern.Config{})
+		s.run(2*time.Minute, 10*time.Second, 10*ms)
+		s.backend(ct.Fail(errRefused))
+		require.Error(t, s.pool.Refresh(t.Context()))
+		assert.NotEqual(t, "healthy", s.look().Advice.Diagnosis)
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/keyed"
 	"github.com/cistern/cistern/otelcistern"
 )
 
@@ -175,6 +176,24 @@ func TestExtraAttributesAreOnEverything(t *testing.T) {
 		}
 		assert.Contains(t, recorder.Ended()[0].Attributes(), system)
 	})
+}
+
+func TestAKeyedPoolsSeriesDoNotGrowWithItsKeys(t *testing.T) {
+	var fake ct.Fake
+	reader, provider := newReader()
+	pool, err := keyed.New(func(int) cistern.Factory[*ct.Resource] { return fake.Factory() }, cistern.Config{Name: "db", Observer: otelcistern.Observer(provider)})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, pool.Close(t.Context())) }()
+	_, err = otelcistern.Watch(pool, provider)
+	require.NoError(t, err)
+	for key := range 100 {
+		require.NoError(t, pool.Do(t.Context(), key, func(*ct.Resource) error { return nil }))
+	}
+	_, values := collect(t, reader)
+	for series := range values {
+		assert.Regexp(t, db+"[,}]", series)
+	}
+	assert.Subset(t, values, map[string]float64{c + "use_time.count{" + db + "}": 100, "cistern.acquires{cistern.outcome=acquired," + db + "}": 100})
 }
 
 func TestThePrefixCanBeChanged(t *testing.T) {

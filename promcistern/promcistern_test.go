@@ -16,6 +16,7 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/keyed"
 	"github.com/cistern/cistern/promcistern"
 )
 
@@ -99,4 +100,19 @@ func TestTheLimitTheQuotaAndClosingAreExported(t *testing.T) {
 			`destroyed_total{pool="web",reason="quota"} 0`,
 		)
 	})
+}
+
+func TestAKeyedPoolsSeriesDoNotGrowWithItsKeys(t *testing.T) {
+	var fake ct.Fake
+	pool, err := keyed.New(func(int) cistern.Factory[*ct.Resource] { return fake.Factory() }, cistern.Config{Name: "db"})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, pool.Close(t.Context())) }()
+	collector, registry := promcistern.NewCollector(pool), prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	series := testutil.CollectAndCount(collector)
+	for key := range 100 {
+		require.NoError(t, pool.Do(t.Context(), key, func(*ct.Resource) error { return nil }))
+	}
+	assert.Equal(t, series, testutil.CollectAndCount(collector))
+	assertLines(t, registry, `acquires_total{outcome="acquired",pool="db"} 100`, `hold_seconds_count{pool="db"} 100`)
 }

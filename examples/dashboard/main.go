@@ -1,6 +1,6 @@
 // Dashboard serves the debug page for pools under a simulated load. One is healthy,
-// one has a leak that shows after ten seconds, and one has a backend that is down for
-// two minutes in every five.
+// one has a leak that shows after ten seconds, one has a backend that is down for two
+// minutes in every five, and a keyed one has two tenants on that backend.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/cisternhttp"
+	"github.com/cistern/cistern/keyed"
 )
 
 func main() {
@@ -25,10 +26,7 @@ func main() {
 	log.Fatal(http.ListenAndServe(*addr, nil))
 }
 
-type (
-	conn struct{}
-	pool = cistern.Pool[conn]
-)
+type conn struct{}
 
 // simulate runs until ctx ends.
 func simulate(ctx context.Context) http.Handler {
@@ -39,15 +37,22 @@ func simulate(ctx context.Context) http.Handler {
 	orders := must(cistern.New(backend(up), config("orders")))
 	users := must(cistern.New(backend(up), config("users")))
 	search := must(cistern.New(backend(flaky), config("search")))
-	page := cisternhttp.Handler(orders, users, search)
+	tenants := must(keyed.New(func(tenant int) cistern.Factory[conn] {
+		if tenant%20 == 7 {
+			return backend(flaky)
+		}
+		return backend(up)
+	}, config("tenants")))
+	page := cisternhttp.Handler(orders, users, tenants, search)
 	go func() {
 		for n := 0; ctx.Err() == nil; n++ {
 			time.Sleep(about(10 * time.Millisecond))
-			go placeOrder(ctx, orders, n%10_000 == 0)
+			go placeOrder(ctx, orders, n%16_000 == 0)
 			go func() { _ = users.Do(ctx, query) }()
 			go func() { _ = search.Do(ctx, query) }()
+			go func() { _ = tenants.Do(ctx, rand.N(40), query) }()
 		}
-		for _, p := range []*pool{orders, users, search} {
+		for _, p := range []interface{ Close(context.Context) error }{orders, users, tenants, search} {
 			_ = p.Close(ctx) // would name the leak
 		}
 	}()
@@ -76,7 +81,7 @@ func query(conn) error {
 	return nil
 }
 
-func placeOrder(ctx context.Context, p *pool, outOfStock bool) {
+func placeOrder(ctx context.Context, p *cistern.Pool[conn], outOfStock bool) {
 	loan, err := p.Acquire(ctx)
 	if err != nil {
 		return

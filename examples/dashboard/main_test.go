@@ -17,7 +17,7 @@ func TestEachPoolGetsItsDiagnosis(t *testing.T) {
 		page, w := simulate(ctx), httptest.NewRecorder()
 		time.Sleep(time.Minute)
 		page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
-		assert.Regexp(t, `"leak".*placeOrder.*"healthy".*"failing backend"`, w.Body.String())
+		assert.Regexp(t, `"leak".*placeOrder.*"healthy".*"Troubled":2.*"Name":"search".*"failing backend"`, w.Body.String())
 		stop()
 		time.Sleep(time.Minute)
 	})
