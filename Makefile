@@ -10,11 +10,12 @@ test:
 	$(call each,go test -race ./...)
 
 # The chaos test for SOAK at full speed, then under the race detector on 1, 2 and
-# 16 threads; and the model test from a random seed.
+# 16 threads; the model test from a random seed; and thousands of days of weather.
 soak:
 	cd test/stress && go test -v -timeout 0 -run Chaos -soak $(SOAK)
 	cd test/stress && go test -v -timeout 0 -run Chaos -soak 1m -race -cpu 1,2,16
 	cd test/stress && go test -v -timeout 0 -run Model -rapid.seed 0 -rapid.checks 50000
+	cd test/stress && go test -timeout 0 -run Weather -weather.seeds 5000
 
 lint:
 	$(call each,go vet ./...)
@@ -36,7 +37,7 @@ bench:
 
 # Everything else in docs/performance.md; about twenty minutes.
 bench-all:
-	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Shapes|Upkeep|Watching' -benchtime 200ms
-	bench/run once 6 -bench 'Load|Sweep|Shrink|Memory' -benchtime 1x
+	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 200ms
+	bench/run once 6 -bench 'Load|Share|Sweep|Shrink|Memory' -benchtime 1x
 	bench/run servers 10 -bench 'Postgres|Redis' -benchtime 1x
 	cd bench && go run ./report results/paths.txt results/once.txt results/servers.txt
