@@ -310,3 +310,15 @@ func TestChecksThatFailAtOnceDoNotRushTheOthers(t *testing.T) {
 		assert.Equal(t, (r.fake.Calls(ct.OpValidate)+2)/3, r.fake.Calls(ct.OpDestroy))
 	}, always(ct.OpNew, ct.Delay(ms)))
 }
+
+func TestAfterAMissAHangingCheckIsNotWaitedFor(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.fill(1)
+		sleep(2 * time.Second)
+		r.fake.KillAll(true)
+		_, ok := r.TryAcquire()
+		require.False(t, ok)
+		sleep(100 * ms)
+		assert.Equal(t, 2, r.fake.Live())
+	})
+}

@@ -242,3 +242,36 @@ func TestAStallDoesNotOutlastItsCauseAfterVeryShortLoans(t *testing.T) {
 		assert.Greater(t, lateSuccesses.Load(), int64(230), "there is room for 250")
 	}, always(ct.OpNew, ct.Delay(50*ms)))
 }
+
+func TestABackoffEndsThoughThePoolNeverRegainsItsOldSize(t *testing.T) {
+	scenario(t, config{MaxSize: 10, MaxUses: 1}, func(t *testing.T, r *rig) {
+		held := r.takeN(2)
+		r.fake.On(ct.OpNew, ct.Delay(ms).Then(ct.Fail(errBoom)))
+		require.Error(t, r.Do(within(t, 100*ms), holdFor(0)))
+		r.fake.On(ct.OpNew, ct.Delay(20*ms))
+		for _, l := range held {
+			l.Release()
+		}
+		arrivals(7*ms, 3*time.Second, func(at time.Duration) {
+			took := timed(func() { assert.NoError(t, r.Do(t.Context(), holdFor(0))) })
+			assert.True(t, at < 2*time.Second || took <= 20*ms, "at %v, a caller waits %v", at, took)
+		})
+	})
+}
+
+func TestShedForgetsWhatReplacementsCostOnceTheyAreOver(t *testing.T) {
+	scenario(t, config{MaxSize: 1, Strategy: cistern.Shed(nil)}, func(t *testing.T, r *rig) {
+		first, second := r.take(), r.queue()
+		first.Discard()
+		second.wait().Release()
+		var refused atomic.Int64
+		arrivals(30*ms, 6*time.Second, func(at time.Duration) {
+			together.Run(2, func(int) {
+				if r.Do(within(t, 100*ms), holdFor(10*ms)) != nil && at > 2*time.Second {
+					refused.Add(1)
+				}
+			})
+		})
+		assert.Zero(t, refused.Load())
+	}, noValidate, always(ct.OpNew, ct.Delay(2*time.Second)))
+}

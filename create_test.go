@@ -140,7 +140,8 @@ func TestALoneCallerGetsAFreshAttemptWhenACreateIsUnusuallySlow(t *testing.T) {
 	scenario(t, config{Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
 		r.take()
 		r.fake.Next(ct.OpNew, ct.Hang(), ct.Hang())
-		assert.Less(t, timed(func() { r.take() }), 2100*ms)
+		r.fake.Next(ct.OpNew, ct.Hang())
+		assert.Less(t, timed(func() { r.take() }), 3100*ms)
 	}, always(ct.OpNew, ct.Delay(10*ms)))
 }
 
@@ -173,4 +174,33 @@ func TestTheRefillDoesNotCountOnHangingCreatesOnceALaterOneSucceeds(t *testing.T
 			assert.Equal(t, 3, r.Stats().Idle)
 		}, always(ct.OpNew, ct.Hang()))
 	}
+}
+
+func TestASlowFactoryGetsItsChanceBesideAHangingCreate(t *testing.T) {
+	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
+		r.fake.Next(ct.OpNew, ct.Hang())
+		arrivals(100*ms, 10*time.Second, func(at time.Duration) {
+			err := r.Do(within(t, time.Second), holdFor(ms))
+			assert.True(t, at < 6*time.Second || err == nil, "at %v: %v", at, err)
+		})
+	}, always(ct.OpNew, ct.Delay(2500*ms)))
+}
+
+func TestCreatesCaughtInAStallDoNotMakeThePoolPatient(t *testing.T) {
+	scenario(t, config{MaxSize: 100, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+		r.take()
+		over := time.Now().Add(8 * time.Second)
+		r.fake.On(ct.OpNew, func(ctx context.Context) error {
+			if left := time.Until(over); left > 0 {
+				return ct.Delay(left + left/1000)(ctx) // the latest is answered first
+			}
+			return ct.Hang()(ctx)
+		})
+		arrivals(200*ms, 7*time.Second, func(time.Duration) { r.take() })
+		sleep(time.Second)
+		r.fake.On(ct.OpNew, nil)
+		r.takeN(r.Stats().Idle)
+		r.fake.Next(ct.OpNew, ct.Hang())
+		assert.Less(t, timed(func() { r.take() }), 3*time.Second)
+	})
 }

@@ -256,6 +256,7 @@ func (p *Pool[T]) mayCirculate(instant) bool {
 }
 
 func (p *Pool[T]) circulate(e *entry[T], now instant) {
+	p.jobs.loanBegan() // for those that will begin unseen, which need no upkeep
 	until, last := e.life.Unwatched()
 	p.stock.Circulate(&e.item, until, last)
 	p.keeper.sweepBy(clock.Add(now, p.keeper.horizon))

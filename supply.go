@@ -17,13 +17,11 @@ import (
 // checkFor starts the checks that need callers are waiting for, and returns how many
 // of those callers can count on a check or a reset.
 func (p *Pool[T]) checkFor(need int, now instant) int {
-	// A check is worth waiting for until a create would have been quicker.
-	create, _ := p.pacer.Typical()
-	patience := max(create, min(p.config.CheckTimeout/100, 10*time.Millisecond))
+	forCheck, forReset := p.checkPatience(now)
 	oldest, _ := p.queue.Tickets()
 	checks := &p.jobs.validations
-	p.keeper.wakeBy(checks.Age(now, max(patience, clock.Times(3, p.health.Typical())), oldest))
-	p.keeper.wakeBy(p.jobs.resets.Age(now, patience, oldest))
+	p.keeper.wakeBy(checks.Age(now, forCheck, oldest))
+	p.keeper.wakeBy(p.jobs.resets.Age(now, forReset, oldest))
 
 	for need > checks.Expected() && p.stock.FirstDue() != nil && p.mayCheck(now) {
 		p.validate(p.stock.FirstDue().Value, true, now)
@@ -35,6 +33,14 @@ func (p *Pool[T]) checkFor(need int, now instant) int {
 		}
 	}
 	return coming
+}
+
+// checkPatience returns how long a check and a reset are worth waiting for: until a
+// create would have been quicker.
+func (p *Pool[T]) checkPatience(instant) (forCheck, forReset time.Duration) {
+	create, _ := p.pacer.Typical()
+	forReset = max(create, min(p.config.CheckTimeout/100, 10*time.Millisecond))
+	return max(forReset, clock.Times(3, p.health.Typical())), forReset
 }
 
 func (p *Pool[T]) mayCheck(now instant) bool {
@@ -66,6 +72,10 @@ func (p *Pool[T]) checkPassedOver(now instant) {
 // validate starts a check of e, for the callers in the queue or in the background.
 func (p *Pool[T]) validate(e *entry[T], forCallers bool, now instant) *job[T] {
 	j := &job[T]{kind: validating, entry: e, check: p.health.Begin(now, p.jobs.validations.Live())}
+	if p.queue.Demand() > 0 {
+		patience, _ := p.checkPatience(now)
+		p.keeper.wakeBy(clock.Add(now, patience))
+	}
 	return p.launch(j, forCallers, now)
 }
 
@@ -183,6 +193,9 @@ func (p *Pool[T]) makeRoom(missing int, stalled bool, now instant) {
 func (p *Pool[T]) abandon(c *calls.Call[*job[T]], now instant) {
 	err := fmt.Errorf("Factory.New was still hanging after %v, and was canceled to make room", human.Duration(now-c.Started()))
 	p.noteFailure(slog.LevelWarn, creating.failure, err, now)
+	if c == p.jobs.creates.Youngest() {
+		p.pacer.CutShort()
+	}
 	p.keeper.wakeBy(p.jobs.creates.Cancel(c, now))
 }
 
@@ -290,6 +303,9 @@ func (p *Pool[T]) createEnded(j *job[T], err error, late bool, now instant) {
 
 func (p *Pool[T]) admit(j *job[T], took time.Duration, now instant) {
 	e := j.entry
+	if j.call.Outcome().Outrun && took >= p.pacer.Patience() {
+		took, _ = p.pacer.Typical() // it was caught in a stall, which says nothing of the next
+	}
 	p.capacity.created(took)
 	p.pacer.Succeeded(j.attempt, took, p.resources(now))
 	create, _ := p.pacer.Typical()

@@ -30,6 +30,7 @@ type Outcome struct {
 	Overdue  bool // it ran past its time limit
 	Canceled bool // the pool no longer wanted its result
 	Stuck    bool // it ignored the end of its context
+	Outrun   bool // a call that started later succeeded first
 }
 
 // Context returns the context that the function runs under.
@@ -104,6 +105,7 @@ func (l *Lane[J]) Finish(c *Call[J], succeeded, keep bool) (kept bool) {
 	if c.node.Unlink(); c.outcome.Stuck {
 		l.stuck--
 	}
+	c.outcome.Outrun = c.started < l.overtaken
 	if succeeded {
 		l.overtaken = max(l.overtaken, c.started)
 	}

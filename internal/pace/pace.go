@@ -29,7 +29,8 @@ type Pacer struct {
 	fixed     int // Config.MaxConcurrentCreates, which replaces the slow start
 	widened   int // added to firstWindow
 	typical   clock.Typical
-	succeeded bool // ever
+	succeeded bool          // ever
+	cutShort  time.Duration // added to minPatience
 	streak    streak
 }
 
@@ -103,12 +104,12 @@ func (p *Pacer) Started(now clock.Instant, places int) Attempt {
 }
 
 // Succeeded notes a create that has brought the pool to the given number of resources.
-// It ends a backoff only if it shows that the server admits more than before.
+// It ends a backoff if it was a retry, or shows that the server admits more than before.
 func (p *Pacer) Succeeded(a Attempt, took time.Duration, resources int) {
 	p.typical.Observe(took)
-	p.succeeded = true
+	p.succeeded, p.cutShort = true, 0
 	p.widened = min(p.widened, resources*widening) + widening
-	if s := &p.streak; s.failures == 1 || (a != Replacement && resources > s.ceiling) {
+	if s := &p.streak; s.failures == 1 || a == Retry || (a == Ordinary && resources > s.ceiling) {
 		*s = streak{}
 	} else {
 		s.ceiling = max(s.ceiling, resources)
@@ -127,6 +128,10 @@ func (p *Pacer) Failed(now clock.Instant, err error, resources int) {
 	s.failures++
 	s.err, s.failedAt, s.ceiling, p.widened = err, now, resources, 0
 }
+
+// CutShort notes that the latest attempt was canceled as hanging. It may only have
+// been slow, so the next ones get a little longer.
+func (p *Pacer) CutShort() { p.cutShort = min(p.cutShort+time.Second, 2*time.Second) }
 
 // Rest notes that nobody needs a resource, so that the next demand starts slowly.
 func (p *Pacer) Rest() { p.widened = 0 }
@@ -149,7 +154,9 @@ func (p *Pacer) BackingOff(now clock.Instant) bool { return p.streak.failures > 
 func (p *Pacer) Typical() (time.Duration, bool) { return p.typical.Get(), p.succeeded }
 
 // Patience returns the age from which a create counts as hanging.
-func (p *Pacer) Patience() time.Duration { return max(minPatience, clock.Times(3, p.typical.Get())) }
+func (p *Pacer) Patience() time.Duration {
+	return max(minPatience+p.cutShort, clock.Times(3, p.typical.Get()))
+}
 
 // Reliance returns for how long a new caller counts on a running create. In a
 // backoff that is short, so that retries go on even if they hang.

@@ -81,12 +81,12 @@ func TestPausesDoubleUpToALimitThatIsLowerForCallers(t *testing.T) {
 	}
 }
 
-func TestOnlyASuccessBeyondWhatTheServerAdmittedEndsABackoff(t *testing.T) {
+func TestARetryThatSucceedsEndsABackoffAndAReplacementDoesNot(t *testing.T) {
 	for places, want := range map[int]Attempt{4: Replacement, 5: Retry} {
 		var p Pacer
 		backOff(&p, 5)
 		require.Equal(t, want, p.Started(time.Second, places))
-		p.Succeeded(want, ms, places+1)
+		p.Succeeded(want, ms, 5)
 		assert.Equal(t, want == Replacement, p.BackingOff(time.Second))
 	}
 }
@@ -102,4 +102,14 @@ func TestPatienceFollowsTheTypicalCreate(t *testing.T) {
 		backOff(&p, 1)
 		assert.Equal(t, callerPause, p.Reliance(0), "retries go on even if they hang")
 	}
+}
+
+func TestAttemptsThatAreCutShortEarnTheNextALittleMorePatience(t *testing.T) {
+	var p Pacer
+	for _, more := range []time.Duration{time.Second, 2 * time.Second, 2 * time.Second} {
+		p.CutShort()
+		assert.Equal(t, minPatience+more, p.Patience())
+	}
+	p.Succeeded(Ordinary, ms, 1)
+	assert.Equal(t, minPatience, p.Patience())
 }

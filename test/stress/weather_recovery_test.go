@@ -70,6 +70,9 @@ func (r *recovery) judgeWorkDone(bad, calm *day) {
 // some fare worse and some better, so it is the balance that counts.
 func (r *recovery) judgeCallers(bad, calm *day) {
 	margin := ms + bad.check + bad.busy()/2
+	if bad.config.MaxUses > 0 { // on each day, it is other callers who wait for a replacement
+		margin += bad.create
+	}
 	var callers, failed, failedAnyway, slower int
 	for i, o := range bad.outcomes {
 		if o.arrived < r.from {
