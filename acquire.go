@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/trace"
 	"github.com/cistern/cistern/internal/vacancy"
 	"github.com/cistern/cistern/internal/waitq"
@@ -35,7 +34,8 @@ func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err err
 type onlyReady struct{ failFast }
 
 // A request is one acquire, which takes a turn for each broken resource that it gets.
-type request struct {
+type request[T any] struct {
+	pool     *Pool[T]
 	ctx      context.Context
 	strategy Strategy
 	try      bool // it is TryAcquire's
@@ -58,7 +58,7 @@ func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended b
 		}
 		defer a.door.Leave()
 	}
-	req := request{ctx: ctx, strategy: s, began: r.borrowedAt, event: math.MaxUint64}
+	req := request[T]{pool: p, ctx: ctx, strategy: s, began: r.borrowedAt, event: math.MaxUint64}
 	if _, req.try = s.(onlyReady); s == nil {
 		req.strategy = p.config.Strategy
 	}
@@ -68,7 +68,7 @@ func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended b
 	}
 	for err == nil {
 		if r.entry == nil || broken != nil {
-			if r, err = p.takeTurn(&req, r, broken); err != nil {
+			if r, err = req.takeTurn(r, broken); err != nil {
 				break
 			}
 			if p.tracer.Wants(r.borrowedAt, r.seed()) {
@@ -78,7 +78,7 @@ func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended b
 		if p.factory.Prepare == nil {
 			break
 		}
-		if broken = p.prepare(&req, r); broken == nil {
+		if broken = req.prepare(r); broken == nil {
 			break
 		}
 	}
@@ -108,7 +108,8 @@ func (p *Pool[T]) record(r Pooled[T], extra int) uint32 {
 
 // prepare runs Factory.Prepare, and counts the acquire if that succeeds. It turns a
 // panic into an error.
-func (p *Pool[T]) prepare(req *request, r Pooled[T]) (err error) {
+func (req *request[T]) prepare(r Pooled[T]) (err error) {
+	p := req.pool
 	returned := false
 	defer func() {
 		if returned {
@@ -116,7 +117,7 @@ func (p *Pool[T]) prepare(req *request, r Pooled[T]) (err error) {
 		}
 		panicked := recover()
 		if err = panicError("Prepare", panicked); panicked == nil { // a Goexit, so nobody takes the next turn
-			_, _ = p.takeTurn(req, r, err)
+			_, _ = req.takeTurn(r, err)
 		}
 	}()
 	err, returned = p.factory.Prepare(req.ctx, r.entry.value), true
@@ -125,7 +126,7 @@ func (p *Pool[T]) prepare(req *request, r Pooled[T]) (err error) {
 	case req.queued:
 		now := p.lock()
 		p.counters.servedAfter(req.waited)
-		p.prepared(r.entry, now)
+		p.queue.prepared(r.entry, now)
 		p.unlock(now)
 	default:
 		p.counters.prepared.Add(1)
@@ -133,39 +134,11 @@ func (p *Pool[T]) prepare(req *request, r Pooled[T]) (err error) {
 	return err
 }
 
-// A waiter is a caller in the queue. Whoever takes it out, under the lock, gives it
-// its one answer: a loan or an error. So when a cancellation or a timeout races a
-// hand-over, the first to hold the lock wins, and nothing has to be undone.
-type waiter[T any] struct {
-	place      waitq.Place[*waiter[T]]
-	answered   chan struct{}
-	nextToWake *waiter[T]
-
-	ctx       context.Context // only for its values, as its methods are the user's code
-	done      <-chan struct{}
-	foundFull bool // Load.Exhausted as it arrived
-	quotaMark uint64
-
-	waited time.Duration
-	loan   Pooled[T]
-	err    *AcquireError
-}
-
-func (p *Pool[T]) newWaiter(ctx context.Context) *waiter[T] {
-	w, _ := p.waiters.Get().(*waiter[T])
-	if w == nil {
-		w = &waiter[T]{answered: make(chan struct{}, 1)}
-		w.place.Init(w)
-	}
-	w.place.Reset()
-	w.ctx, w.done = ctx, ctx.Done()
-	return w
-}
-
 // takeTurn borrows under the lock, or waits in the queue. If Prepare has failed with
 // broken, it first gives up the loan r, in the same step so that nobody gets ahead.
-func (p *Pool[T]) takeTurn(req *request, r Pooled[T], broken error) (Pooled[T], error) {
-	w := p.newWaiter(req.ctx)
+func (req *request[T]) takeTurn(r Pooled[T], broken error) (Pooled[T], error) {
+	p := req.pool
+	w := p.queue.newWaiter(req.ctx)
 	deadline, _ := req.ctx.Deadline()
 	retry := broken != nil && errors.Is(broken, ErrBroken)
 
@@ -175,18 +148,16 @@ func (p *Pool[T]) takeTurn(req *request, r Pooled[T], broken error) (Pooled[T], 
 	}
 	req.event, req.again = min(req.event, p.history.latest), broken != nil
 	var load Load
-	if broken == nil || p.giveUpBroken(req, w, r, broken, retry, now) {
-		load = p.arrive(req, w, p.clock.Instant(deadline), now)
+	if broken == nil || req.giveUpBroken(w, r, broken, retry, now) {
+		load = req.arrive(w, p.clock.Instant(deadline), now)
 	}
 	queued := w.place.Waiting()
 	p.unlock(now)
 
 	if queued {
-		p.wait(req, w, load)
+		p.queue.wait(req, w, load)
 	}
-	r, err := w.loan, w.err
-	w.ctx, w.done, w.loan, w.err = nil, nil, Pooled[T]{}, nil
-	p.waiters.Put(w)
+	r, err := p.queue.recycle(w)
 	switch {
 	case err != nil:
 		req.waited = err.Waited
@@ -200,16 +171,17 @@ func (p *Pool[T]) takeTurn(req *request, r Pooled[T], broken error) (Pooled[T], 
 // giveUpBroken destroys a resource whose Prepare has failed, and reports whether the
 // caller gets another. It does not if the resource was new, or a backend that breaks
 // every one would cause an endless loop of creates.
-func (p *Pool[T]) giveUpBroken(req *request, w *waiter[T], r Pooled[T], err error, retry bool, now instant) bool {
+func (req *request[T]) giveUpBroken(w *waiter[T], r Pooled[T], err error, retry bool, now instant) bool {
+	p := req.pool
 	e := r.entry
-	p.prepared(e, now)
+	p.queue.prepared(e, now)
 	if _, reclaimed := e.item.State.BeginEnding(r.loan); !reclaimed {
 		p.stock.EndLoan(&e.item, now)
 		p.capacity.loanEnded(now-r.borrowedAt, false, now)
 		p.noteFailure(slog.LevelWarn, "preparing a resource failed", err, now)
 		p.destroy(e, ReasonPrepareFailed, now)
 		if retry {
-			p.distrust(now)
+			p.checker.distrust(now)
 		}
 	}
 	if retry && (e.ordered <= req.event || r.loan > 1) {
@@ -224,7 +196,8 @@ func (p *Pool[T]) giveUpBroken(req *request, w *waiter[T], r Pooled[T], err erro
 
 // arrive gives w a loan if one is ready, or else a place in the queue. It joins
 // before its strategy is asked, or concurrent callers would overshoot MaxWaiters.
-func (p *Pool[T]) arrive(req *request, w *waiter[T], deadline, now instant) Load {
+func (req *request[T]) arrive(w *waiter[T], deadline, now instant) Load {
+	p := req.pool
 	switch {
 	case p.phase == closed || (p.phase == draining && !req.again):
 		if !req.try {
@@ -254,84 +227,12 @@ func (p *Pool[T]) arrive(req *request, w *waiter[T], deadline, now instant) Load
 	} else {
 		ahead = p.queue.Join(&w.place, now, deadline)
 	}
-	load := p.load(ahead, now)
+	load := p.queue.load(ahead, now)
 	w.foundFull, w.quotaMark, req.ticket = load.Exhausted, p.capacity.refusals(), w.place.Ticket()
 	if load.Exhausted && !req.queued {
 		p.counters.exhausted++
 	}
 	return load
-}
-
-// load describes the pool to a caller who has others ahead of it in the queue.
-func (p *Pool[T]) load(ahead int, now instant) Load {
-	lent, limit := p.stock.Lent(), p.capacity.loanLimit()
-	load := Load{Waiting: ahead, Exhausted: lent+ahead >= limit, ExpectedHold: p.tracer.TypicalHold()}
-	if !load.Exhausted && ahead < p.stock.Resting()+p.jobs.expectedChecks() {
-		return load // it waits only for a check
-	}
-	busy := min(limit, lent+p.jobs.liveChecks())
-	if load.Exhausted {
-		busy = min(limit, p.capacity.places())
-	}
-	if busy > 0 {
-		turn := float64(p.tracer.MeanHold()) + float64(p.jobs.upkeep.Get())
-		load.ExpectedWait = time.Duration(min(turn*float64(ahead+1)/float64(busy), float64(Never/2)))
-	}
-	mayCreate := !load.Exhausted && !p.pacer.BackingOff(now) && !p.capacity.waitsForQuota()
-	if create, _ := p.pacer.Typical(); mayCreate && (busy == 0 || create < load.ExpectedWait) {
-		load.ExpectedWait = create
-	}
-	return load
-}
-
-// wait asks the strategy, and returns when w has its answer. It is called without
-// the lock. The housekeeper enforces every strategy's limit, so a wait needs no timer.
-func (p *Pool[T]) wait(req *request, w *waiter[T], load Load) {
-	if !req.queued {
-		req.queued = true
-		load.Exhausted = load.Exhausted || (p.member != nil && p.member.starved(load.Waiting))
-		undoOnPanic(func() { req.maxWait = req.strategy.MaxWait(req.ctx, load) }, func() {
-			p.leave(w, refused)
-			w.loan.Release()
-		})
-	}
-	if req.maxWait <= 0 {
-		p.leave(w, refused)
-	} else {
-		limit := clock.Add(req.began, req.maxWait)
-		if w.place.SetLimit(limit); !p.keeper.wakesBy(limit) {
-			now := p.lock()
-			p.keeper.wakeBy(limit)
-			p.unlock(now)
-		}
-		select {
-		case <-w.answered:
-		case <-w.done:
-			p.leave(w, contextEnded)
-		}
-	}
-	if req.waited = w.waited; w.err == nil {
-		w.loan.borrowedAt = p.clock.Now()
-	}
-}
-
-// leave fails w, unless it has just been answered, and takes its answer.
-func (p *Pool[T]) leave(w *waiter[T], why failure) {
-	now := p.lock()
-	if w.place.Waiting() {
-		p.fail(w, why, now)
-	}
-	p.unlock(now)
-	<-w.answered
-}
-
-func isDone(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }
 
 // undoOnPanic calls the user's code in fn, and undo if that ends in a panic or a

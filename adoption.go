@@ -34,14 +34,8 @@ func (a *adoption[T]) news(now instant) (tell func()) {
 	if a.vacant = a.pool.vacant(now); was || !a.vacant {
 		return nil
 	}
-	failing := a.pool.pacer.Err(now) != nil
+	failing := a.pool.creator.err(now) != nil
 	return func() { a.onVacant(failing) }
-}
-
-// dormant reports whether the pool is a key's that has lost its last resource and could
-// not replace it. MinIdle then waits for a caller, or the key would never be forgotten.
-func (p *Pool[T]) dormant(now instant) bool {
-	return p.adoption != nil && p.resources(now) == 0 && (p.adoption.vacant || p.pacer.Err(now) != nil)
 }
 
 func (a *adoption[T]) CloseIfUnused() (vacant, forgotten bool) {

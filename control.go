@@ -12,8 +12,8 @@ import (
 // allows. It returns the factory's error if a create fails first, so that a
 // service can find a wrong address or password as it starts.
 func (p *Pool[T]) Warm(ctx context.Context) error {
-	return p.place(ctx, "warming", func(o *order, now instant) {
-		o.want, o.made = max(1, p.config.MinIdle), p.usable(now)
+	return p.orders.place(ctx, "warming", func(o *order, now instant) {
+		o.want, o.made = max(1, p.config.MinIdle), p.orders.usable(now)
 	})
 }
 
@@ -22,8 +22,8 @@ func (p *Pool[T]) Warm(ctx context.Context) error {
 // more as new ones succeed. If a create fails, Refresh returns that error and the
 // old ones stay in service. After nil, none from before the call is lent again.
 func (p *Pool[T]) Refresh(ctx context.Context) error {
-	return p.place(ctx, "Refresh", func(o *order, now instant) {
-		o.want, o.replaces, o.all = p.usable(now), p.history.latest, true
+	return p.orders.place(ctx, "Refresh", func(o *order, now instant) {
+		o.want, o.replaces, o.all = p.orders.usable(now), p.history.latest, true
 	})
 }
 
@@ -44,7 +44,7 @@ func (p *Pool[T]) Ping(ctx context.Context) error {
 			return nil
 		case p.factory.Validate == nil:
 			r.Release()
-			return p.place(ctx, "Ping", func(o *order, _ instant) { o.want, o.replaces = 1, p.history.latest })
+			return p.orders.place(ctx, "Ping", func(o *order, _ instant) { o.want, o.replaces = 1, p.history.latest })
 		}
 		if j := r.endWithCheck(); j != nil {
 			select {
@@ -94,13 +94,14 @@ func (p *Pool[T]) retireUpTo(last event, reason DestroyReason, now instant) {
 	}
 	for o := range p.orders.All {
 		if o.replaces == 0 {
-			o.made = p.usable(now)
+			o.made = p.orders.usable(now)
 		}
 	}
 }
 
 // usable counts the resources that can be lent again.
-func (p *Pool[T]) usable(now instant) int {
+func (s *orders[T]) usable(now instant) int {
+	p := s.pool
 	p.stock.Recall(now)
 	n := p.stock.Resting() + p.jobs.liveChecks()
 	for loan := range p.stock.OldestLoans {
@@ -109,6 +110,13 @@ func (p *Pool[T]) usable(now instant) int {
 		}
 	}
 	return n
+}
+
+// orders are the calls of Warm, Refresh and Ping that wait for creates. Except for
+// place, the methods need the pool's lock.
+type orders[T any] struct {
+	list.List[*order]
+	pool *Pool[T]
 }
 
 // An order is a call of Warm, Refresh or Ping that waits for resources to be created.
@@ -145,14 +153,15 @@ func (o *order) answer(err error) {
 }
 
 // place waits for the order that fill describes under the lock.
-func (p *Pool[T]) place(ctx context.Context, doing string, fill func(*order, instant)) error {
+func (s *orders[T]) place(ctx context.Context, doing string, fill func(*order, instant)) error {
+	p := s.pool
 	err := ctx.Err()
 	if err == nil {
 		o := &order{ctx: ctx, answered: make(chan error, 1)}
 		o.node.Value = o
 		now := p.lock()
 		if fill(o, now); p.phase == serving {
-			p.orders.Push(&o.node)
+			s.Push(&o.node)
 		} else {
 			o.answer(ErrClosed)
 		}
@@ -179,34 +188,36 @@ func (p *Pool[T]) place(ctx context.Context, doing string, fill func(*order, ins
 // to come back, when it has no other way to make room.
 const orderPatience = time.Second
 
-// fillOrders starts the creates that the orders need, and answers those that are complete.
-func (p *Pool[T]) fillOrders(now instant) {
-	for o := range p.orders.All {
-		if missing := min(o.want, p.capacity.maxSize()) - o.made; missing > 0 && p.pursue(o, missing, now) {
+// fill starts the creates that the orders need, and answers those that are complete.
+func (s *orders[T]) fill(now instant) {
+	p := s.pool
+	for o := range s.All {
+		if missing := min(o.want, p.capacity.maxSize()) - o.made; missing > 0 && s.pursue(o, missing, now) {
 			continue
 		}
 		if o.all {
 			p.retireUpTo(o.replaces, ReasonRefreshed, now)
 		} else if o.evicted < o.made {
-			p.evictFor(o, now)
+			s.evictFor(o, now)
 		}
 		o.answer(nil)
 	}
 }
 
 // pursue works on an order, and reports whether there is a point in waiting for it.
-func (p *Pool[T]) pursue(o *order, missing int, now instant) bool {
+func (s *orders[T]) pursue(o *order, missing int, now instant) bool {
+	p := s.pool
 	// Only the first resource may take a place from another pool, so that minimums never fight.
 	coming := p.jobs.creates.Live() + p.jobs.creates.Overdue()
 	if o.made+coming == 0 {
-		coming = p.create(1, forOrder, nil, now)
+		coming = p.creator.create(1, forOrder, nil, now)
 	}
 	if o.made+coming > 0 {
-		coming += p.create(missing-coming, forLater, nil, now)
+		coming += p.creator.create(missing-coming, forLater, nil, now)
 	}
 	full := p.capacity.room() <= 0 || p.capacity.asked()
 	moving := coming + p.jobs.destroys.Live()
-	if o.needsRoom = full && moving < min(missing, 1+o.made/4); o.needsRoom && p.evictFor(o, now) {
+	if o.needsRoom = full && moving < min(missing, 1+o.made/4); o.needsRoom && s.evictFor(o, now) {
 		o.needsRoom, moving = false, moving+1
 	}
 	switch {
@@ -220,7 +231,8 @@ func (p *Pool[T]) pursue(o *order, missing int, now instant) bool {
 }
 
 // evictFor destroys the idle resource that o would replace first, and reports whether there was one.
-func (p *Pool[T]) evictFor(o *order, now instant) bool {
+func (s *orders[T]) evictFor(o *order, now instant) bool {
+	p := s.pool
 	it := p.stock.LongestIdle(now, func(e *entry[T]) bool { return e.ordered <= o.replaces })
 	if it != nil {
 		o.evicted++
@@ -229,9 +241,9 @@ func (p *Pool[T]) evictFor(o *order, now instant) bool {
 	return it != nil
 }
 
-// claimedByOrder reports whether an entry that has come back has to make room for an order.
-func (p *Pool[T]) claimedByOrder(e *entry[T], _ instant) bool {
-	for o := range p.orders.All {
+// claim reports whether an entry that has come back has to make room for an order.
+func (s *orders[T]) claim(e *entry[T], _ instant) bool {
+	for o := range s.All {
 		if o.needsRoom && e.ordered <= o.replaces {
 			o.needsRoom = false
 			o.evicted++

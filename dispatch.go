@@ -49,7 +49,7 @@ func (p *Pool[T]) unlock(now instant) {
 	for j != nil {
 		started := j
 		j, started.nextToRun = j.nextToRun, nil
-		go p.run(started)
+		go p.jobs.run(started)
 	}
 	for w != nil {
 		woken := w
@@ -71,7 +71,7 @@ func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
 	if p.phase != closed {
 		p.serve(now)
 	}
-	if p.phase == draining && p.queue.Len()+p.preparing == 0 {
+	if p.phase == draining && p.queue.idle() {
 		p.enter(closed, now)
 	}
 	if p.phase == closed {
@@ -82,14 +82,14 @@ func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
 	if p.member != nil {
 		others = p.member.settle(now)
 	}
-	p.setAlarm(now)
+	p.keeper.setAlarm(now)
 	return others
 }
 
 // serve gives the waiting callers what is ready, and has more readied for the rest.
 func (p *Pool[T]) serve(now instant) {
 	if p.queue.Demand() == 0 {
-		p.pacer.Rest()
+		p.creator.rest()
 		return
 	}
 	p.stock.Recall(now) // every release now takes the lock, and nobody can jump the queue
@@ -97,7 +97,7 @@ func (p *Pool[T]) serve(now instant) {
 		return
 	}
 	for p.stock.FirstReady() != nil {
-		w := p.nextWaiter(now)
+		w := p.queue.next(now)
 		if w == nil {
 			break
 		}
@@ -105,23 +105,23 @@ func (p *Pool[T]) serve(now instant) {
 		if e == nil {
 			break
 		}
-		p.grant(w, e, now)
+		p.queue.grant(w, e, now)
 	}
 	if need := min(p.queue.Demand(), p.capacity.loanLimit()-p.stock.Lent()); need > 0 {
-		p.createFor(need-p.checkFor(need, now), now)
+		p.creator.serve(need-p.checker.serve(need, now), now)
 	}
 }
 
 // provide does the work that no caller in the queue is waiting for.
 func (p *Pool[T]) provide(now instant) {
 	if p.orders.Len() > 0 {
-		p.fillOrders(now)
+		p.orders.fill(now)
 	}
 	if p.stock.FirstToCheck() != nil {
-		p.checkIdle(now)
+		p.checker.checkIdle(now)
 	}
-	if p.config.MinIdle > 0 && !p.dormant(now) {
-		p.refill(now)
+	if p.config.MinIdle > 0 && !p.creator.dormant(now) {
+		p.creator.refill(now)
 	}
 	if p.config.Rotate {
 		p.rotate(now)
@@ -130,7 +130,7 @@ func (p *Pool[T]) provide(now instant) {
 
 // windDown fails whoever waits for a closed pool.
 func (p *Pool[T]) windDown(now instant) {
-	p.failAll(poolClosed, now)
+	p.queue.failAll(poolClosed, now)
 	for o := range p.orders.All {
 		o.answer(ErrClosed)
 	}
@@ -153,27 +153,27 @@ func (p *Pool[T]) put(e *entry[T], proven bool, now instant) {
 		return
 	}
 	if e.used && p.factory.Reset != nil {
-		p.start(resetting, e, now)
+		p.jobs.start(resetting, e, now)
 		return
 	}
-	returned, trusted := e.used, p.trusted(e, now)
+	returned, trusted := e.used, p.checker.trusted(e, now)
 	e.used = false
 	p.queue.ForgetMiss()
 
-	w := p.nextWaiter(now)
+	w := p.queue.next(now)
 	switch {
 	case w != nil && (proven || trusted):
-		p.grant(w, e, now)
+		p.queue.grant(w, e, now)
 		return
-	case w != nil && p.mayCheck(now): // the checks that are running may hang
-		p.validate(e, true, now)
+	case w != nil && p.checker.mayCheck(now): // the checks that are running may hang
+		p.checker.validate(e, true, now)
 		return
 	case returned && trusted && !p.config.Rotate && p.mayCirculate(now):
 		p.circulate(e, now)
 	default:
 		p.stock.Rest(&e.item)
 	}
-	p.keeper.sweepBy(min(e.life.Expires(), p.idleAt(e), p.keepAliveAt(e)))
+	p.keeper.sweepBy(min(e.life.Expires(), p.keeper.idleAt(e), p.checker.keepAliveAt(e)))
 }
 
 // retirement says whether e may not be lent again, and why.
@@ -189,7 +189,7 @@ func (p *Pool[T]) retirement(e *entry[T], now instant) (DestroyReason, bool) {
 		return ReasonResized, true
 	case !e.used:
 		return 0, false
-	case p.orders.Len() > 0 && p.claimedByOrder(e, now):
+	case p.orders.Len() > 0 && p.orders.claim(e, now):
 		return ReasonRefreshed, true
 	}
 	return ReasonQuota, p.member != nil && p.member.yields(e, now)
@@ -200,23 +200,17 @@ func (p *Pool[T]) surplus(instant) bool {
 	return p.capacity.places()-p.jobs.destroys.Running() > p.capacity.maxSize()
 }
 
-// trusted reports whether e may be lent without a check.
-func (p *Pool[T]) trusted(e *entry[T], now instant) bool {
-	return now < e.item.TrustedUntil() && !p.health.Doubts(&e.health)
-}
-
 // takeReady removes and returns the next resting entry that may be lent at once, or
 // nil. It sets aside those that need a check, and destroys those that have expired.
 func (p *Pool[T]) takeReady(try bool, now instant) *entry[T] {
 	for it := p.stock.FirstReady(); it != nil; it = p.stock.FirstReady() {
 		e := it.Value
 		// Under Always nothing would ever be ready for TryAcquire, so a check holds for one loan.
-		justChecked := try && p.config.ValidateAfter == Always && e.checkedLoans == it.Loans() &&
-			!p.health.Doubts(&e.health) && now-e.health.CheckedAt() < defaultValidateAfter
+		justChecked := try && p.config.ValidateAfter == Always && p.checker.justChecked(e, now)
 		switch {
 		case now >= e.life.Expires():
 			p.destroy(e, ReasonLifetime, now)
-		case justChecked || p.trusted(e, now):
+		case justChecked || p.checker.trusted(e, now):
 			p.stock.Remove(it)
 			return e
 		default:
@@ -238,14 +232,14 @@ func (p *Pool[T]) lend(e *entry[T], now instant) Pooled[T] {
 		p.tracer.RunningOut(now)
 	}
 	p.keeper.sweepBy(clock.Add(now, p.keeper.horizon))
-	if create, _ := p.pacer.Typical(); e.life.Lent(loan, now, create) {
+	if create, _ := p.creator.typical(); e.life.Lent(loan, now, create) {
 		// A successor that stands in for its predecessor needs none of its own yet.
 		if due := p.stock.FirstDue(); due == nil || !due.Value.life.Ordered() {
-			p.renew(e, now)
+			p.creator.renew(e, now)
 		}
 	}
 	if p.config.Rotate && p.queue.Len() == 0 {
-		p.checkPassedOver(now)
+		p.checker.checkPassedOver(now)
 	}
 	return Pooled[T]{entry: e, loan: loan, borrowedAt: now}
 }
@@ -279,62 +273,5 @@ func (p *Pool[T]) rotate(now instant) {
 	}
 	if p.stock.Resting() > 0 {
 		p.stock.Recall(now)
-	}
-}
-
-// nextWaiter returns the caller to serve next, or nil if there is none or no more
-// loans are allowed. It fails those whose contexts have ended.
-func (p *Pool[T]) nextWaiter(now instant) *waiter[T] {
-	for p.queue.Len() > 0 && p.mayLend(now) {
-		w := p.queue.Next(now, p.tracer.TypicalHold()).Value
-		if !isDone(w.done) {
-			return w
-		}
-		p.fail(w, contextEnded, now)
-	}
-	return nil
-}
-
-func (p *Pool[T]) grant(w *waiter[T], e *entry[T], now instant) {
-	w.loan = p.lend(e, now)
-	p.queue.Serve(&w.place, now)
-	if p.answer(w, now); p.factory.Prepare == nil {
-		p.counters.servedAfter(w.waited)
-	} else {
-		e.preparing = true
-		p.preparing++
-	}
-}
-
-// prepared notes that e's borrower, if it came from the queue, will not rejoin it.
-func (p *Pool[T]) prepared(e *entry[T], _ instant) {
-	if e.preparing {
-		e.preparing = false
-		p.preparing--
-	}
-}
-
-func (p *Pool[T]) fail(w *waiter[T], why failure, now instant) {
-	if isDone(w.done) {
-		why = contextEnded
-	}
-	p.queue.Leave(&w.place)
-	p.answer(w, now)
-	w.err = p.refusal(why, w.waited, now)
-	p.blame(w.err, w, now)
-}
-
-func (p *Pool[T]) failAll(why failure, now instant) {
-	for p.queue.Len() > 0 {
-		p.fail(p.queue.Oldest().Value, why, now)
-	}
-}
-
-// answer has w woken when the lock is released.
-func (p *Pool[T]) answer(w *waiter[T], now instant) {
-	w.waited = now - w.place.Arrived()
-	p.held.waiters, w.nextToWake = w, p.held.waiters
-	if p.capacity.refusals() != w.quotaMark {
-		p.counters.quotaWaits++
 	}
 }

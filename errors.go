@@ -89,7 +89,7 @@ func (p *Pool[T]) refusal(why failure, waited time.Duration, now instant) *Acqui
 	e.oldest = p.oldestLoans(e.oldestRoom[:0], now)
 	switch why {
 	case createFailed:
-		e.Cause = p.pacer.Err(now)
+		e.Cause = p.creator.err(now)
 	case poolClosed:
 		e.Cause = ErrClosed
 	case refused:
@@ -116,31 +116,6 @@ func (p *Pool[T]) oldestLoans(room []openLoan, now instant) []openLoan {
 		}
 	}
 	return room
-}
-
-// blame notes in e what kept w from being served.
-func (p *Pool[T]) blame(e *AcquireError, w *waiter[T], now instant) {
-	if e.why == createFailed || e.why == poolClosed {
-		return
-	}
-	if e.exhausted = !p.mayLend(now); e.exhausted {
-		return
-	}
-	for _, lane := range p.jobs.lanes() {
-		e.callsSlow = e.callsSlow || (e.why != refused && lane.RunningSince(now-e.Waited/2))
-	}
-	if p.member != nil {
-		p.member.blame(e, w)
-	}
-	c, arrived := &p.counters, w.place.Arrived()
-	if e.factoryErr = p.pacer.Err(arrived); e.factoryErr != nil {
-		return
-	}
-	if c.checkErr != nil && (c.checkErrAt >= arrived || p.jobs.validations.Stuck() > 0) {
-		e.factoryErr, e.checksFailed = c.checkErr, true
-	} else if w.foundFull && !e.callsSlow { // a resource that is just between two loans does not clear a full pool
-		e.exhausted = true
-	}
 }
 
 // withContext adds what the caller's context says. That is the user's code, so the

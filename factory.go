@@ -97,8 +97,10 @@ type job[T any] struct {
 	reason DestroyReason
 }
 
-// jobs holds the running jobs. Its methods need the pool's lock.
+// jobs holds the running jobs. Except for run and finish, its methods need the pool's lock.
 type jobs[T any] struct {
+	pool *Pool[T]
+
 	creates, validations, resets, destroys calls.Lane[*job[T]]
 
 	successors  int           // the creates that have a predecessor
@@ -107,7 +109,9 @@ type jobs[T any] struct {
 	unbilled    time.Duration // of that time, since the last loan
 }
 
-func (s *jobs[T]) init(c *Config) {
+func (s *jobs[T]) init(p *Pool[T]) {
+	s.pool = p
+	c := &p.config
 	s.creates.Init(c.CreateTimeout)
 	s.validations.Init(c.CheckTimeout)
 	s.resets.Init(c.CheckTimeout)
@@ -152,12 +156,13 @@ func (s *jobs[T]) overdueError(kind *jobKind, returned error) error {
 }
 
 // start runs a factory function on e, for no caller in particular.
-func (p *Pool[T]) start(kind *jobKind, e *entry[T], now instant) *job[T] {
-	return p.launch(&job[T]{kind: kind, entry: e}, false, now)
+func (s *jobs[T]) start(kind *jobKind, e *entry[T], now instant) *job[T] {
+	return s.launch(&job[T]{kind: kind, entry: e}, false, now)
 }
 
 // launch takes j's entry out of the stock, and has j run when the lock is released.
-func (p *Pool[T]) launch(j *job[T], forCallers bool, now instant) *job[T] {
+func (s *jobs[T]) launch(j *job[T], forCallers bool, now instant) *job[T] {
+	p := s.pool
 	var values context.Context
 	var ticket waitq.Ticket
 	if forCallers {
@@ -169,11 +174,11 @@ func (p *Pool[T]) launch(j *job[T], forCallers bool, now instant) *job[T] {
 		values = p.orders.Front().Value.ctx
 	}
 	if j.predecessor != nil {
-		p.jobs.successors++
+		s.successors++
 	}
 	p.stock.Remove(&j.entry.item)
 	j.call.Job = j
-	p.keeper.wakeBy(p.jobs.lane(j.kind).Start(values, &j.call, ticket, &p.clock, now))
+	p.keeper.wakeBy(s.lane(j.kind).Start(values, &j.call, ticket, &p.clock, now))
 	p.tasks.begin()
 	p.held.jobs, j.nextToRun = j, p.held.jobs
 	return j
@@ -181,11 +186,12 @@ func (p *Pool[T]) launch(j *job[T], forCallers bool, now instant) *job[T] {
 
 // destroy is the one way in which a resource ceases to exist.
 func (p *Pool[T]) destroy(e *entry[T], reason DestroyReason, now instant) {
-	p.start(destroying, e, now).reason = reason
+	p.jobs.start(destroying, e, now).reason = reason
 }
 
 // run is the goroutine of a job.
-func (p *Pool[T]) run(j *job[T]) {
+func (s *jobs[T]) run(j *job[T]) {
+	p := s.pool
 	defer p.tasks.end()
 	var err error
 	running := j.kind.function
@@ -193,7 +199,7 @@ func (p *Pool[T]) run(j *job[T]) {
 		if running != "" {
 			err = panicError(running, recover())
 		}
-		p.finish(j, err)
+		s.finish(j, err)
 	}()
 	switch e, ctx := j.entry, j.call.Context(); j.kind {
 	case creating:
@@ -232,19 +238,20 @@ func (f *Factory[T]) destroy(ctx context.Context, v T) error {
 }
 
 // finish takes in the result of a job, and then tells the observer.
-func (p *Pool[T]) finish(j *job[T], err error) {
+func (s *jobs[T]) finish(j *job[T], err error) {
+	p := s.pool
 	now := p.lock()
 	took, outcome, keep := now-j.call.Started(), j.call.Outcome(), j.made && err == nil
-	late := !p.jobs.lane(j.kind).Finish(&j.call, err == nil, keep) && keep
+	late := !s.lane(j.kind).Finish(&j.call, err == nil, keep) && keep
 	if j.predecessor != nil {
-		p.jobs.successors--
+		s.successors--
 	}
 
 	// failure is what the pool makes of the result, and err what the function said.
 	failure := err
 	switch {
 	case outcome.Overdue && (err != nil || late || j.kind == validating || j.kind == resetting):
-		failure = p.jobs.overdueError(j.kind, err)
+		failure = s.overdueError(j.kind, err)
 	case keep && j.expires <= now:
 		failure = fmt.Errorf("%w: it expired at %s", errExpired, p.clock.Time(j.expires).Format(time.RFC3339))
 	}
@@ -254,16 +261,16 @@ func (p *Pool[T]) finish(j *job[T], err error) {
 
 	switch j.kind {
 	case creating:
-		p.createEnded(j, failure, late, now)
+		p.creator.ended(j, failure, late, now)
 	case destroying:
 		p.capacity.free()
 		p.counters.destroyed[j.reason]++
-		p.jobs.destroyTime.Observe(took)
-		create, _ := p.pacer.Typical()
-		p.bill(took+create, now)
+		s.destroyTime.Observe(took)
+		create, _ := p.creator.typical()
+		s.bill(took+create, now)
 	default:
-		p.bill(took, now)
-		p.checkEnded(j, failure, now)
+		s.bill(took, now)
+		p.checker.ended(j, failure, now)
 	}
 	p.unlock(now)
 
@@ -279,9 +286,9 @@ func (p *Pool[T]) finish(j *job[T], err error) {
 }
 
 // bill notes that a job has kept a resource busy, if callers are waiting for one.
-func (p *Pool[T]) bill(d time.Duration, _ instant) {
-	if p.queue.Len() > 0 {
-		p.jobs.unbilled = clock.Add(p.jobs.unbilled, d)
+func (s *jobs[T]) bill(d time.Duration, _ instant) {
+	if s.pool.queue.Len() > 0 {
+		s.unbilled = clock.Add(s.unbilled, d)
 	}
 }
 

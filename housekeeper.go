@@ -17,8 +17,10 @@ import (
 // It sleeps until the next deadline, exits when there is none, and is started again
 // by the next. It runs no code of the user's, so nothing can hold it up.
 //
-// Its methods need the pool's lock, except for wakesBy.
-type housekeeper struct {
+// Its methods need the pool's lock, except for wakesBy and housekeep.
+type housekeeper[T any] struct {
+	pool *Pool[T]
+
 	grain   time.Duration // the least time between two sweeps, which batches their work
 	horizon time.Duration // the longest that lock-free moves may go unseen
 
@@ -33,9 +35,11 @@ type housekeeper struct {
 // sweepFloor is the least grain.
 const sweepFloor = 10 * time.Millisecond
 
-func (k *housekeeper) init(c *Config, validates bool) {
+func (k *housekeeper[T]) init(p *Pool[T]) {
+	k.pool = p
+	c := &p.config
 	idle, loan := c.IdleTimeout, min(c.LeakThreshold, c.ReclaimAfter)
-	if validates {
+	if p.factory.Validate != nil {
 		idle = min(idle, c.KeepAlive)
 	}
 	k.horizon, k.grain = min(loan, idle/20, 24*time.Hour), 24*time.Hour
@@ -45,18 +49,18 @@ func (k *housekeeper) init(c *Config, validates bool) {
 }
 
 // allowFor makes the sweeps punctual enough for the given limit.
-func (k *housekeeper) allowFor(limit time.Duration) {
+func (k *housekeeper[T]) allowFor(limit time.Duration) {
 	k.grain = min(k.grain, max(sweepFloor, limit/lifespan.Lateness))
 }
 
 // wakeBy asks for a dispatch no later than at.
-func (k *housekeeper) wakeBy(at instant) { advance(&k.wakeAt, at) }
+func (k *housekeeper[T]) wakeBy(at instant) { advance(&k.wakeAt, at) }
 
 // sweepBy asks for a sweep at the given instant, or as soon after as the grain allows.
-func (k *housekeeper) sweepBy(at instant) { advance(&k.sweepAt, max(at, k.sweptAt+k.grain)) }
+func (k *housekeeper[T]) sweepBy(at instant) { advance(&k.sweepAt, max(at, k.sweptAt+k.grain)) }
 
 // reviewBy asks for a look at the open loans that have no stack.
-func (k *housekeeper) reviewBy(at instant) { advance(&k.reviewAt, at) }
+func (k *housekeeper[T]) reviewBy(at instant) { advance(&k.reviewAt, at) }
 
 // advance writes only a change, so that the processors can share the cache line.
 func advance(due *instant, at instant) {
@@ -68,15 +72,15 @@ func advance(due *instant, at instant) {
 // wakesBy reports whether the housekeeper will look at the queue by the given instant.
 // It unsets the alarm before it looks, so a limit that was set before this call is
 // either seen then, or found here to need a new alarm.
-func (k *housekeeper) wakesBy(at instant) bool { return k.alarmAt.Load() <= at }
+func (k *housekeeper[T]) wakesBy(at instant) bool { return k.alarmAt.Load() <= at }
 
 // setAlarm has the housekeeper wake for the first thing that was asked of it.
-func (p *Pool[T]) setAlarm(now instant) {
-	k := &p.keeper
+func (k *housekeeper[T]) setAlarm(now instant) {
+	p := k.pool
 	at := min(k.wakeAt, k.sweepAt, k.reviewAt)
 	switch {
 	case k.wakesBy(at) && at != Never && p.phase == serving && p.stock.Lent() > 0: // the usual case
-	case at == Never || !p.needsHousekeeper(now):
+	case at == Never || !k.needed(now):
 		if k.stop != nil {
 			k.alarmAt.Store(Never)
 			k.alarm.Stop()
@@ -87,19 +91,20 @@ func (p *Pool[T]) setAlarm(now instant) {
 		alarm, stop := time.NewTimer(at-now), make(chan struct{})
 		k.alarm, k.stop = alarm, stop
 		k.alarmAt.Store(at)
-		p.tasks.spawn(func() { p.housekeep(alarm, stop) })
+		p.tasks.spawn(func() { k.housekeep(alarm, stop) })
 	case at < k.alarmAt.Load():
 		k.alarmAt.Store(at)
 		k.alarm.Reset(at - now)
 	}
 }
 
-// needsHousekeeper is false for a pool that has nothing and wants nothing. It is also
+// needed is false for a pool that has nothing and wants nothing. It is also
 // false for a closed pool with no job to time and no Close to help, so that a loan
 // that never comes back keeps no goroutine alive.
-func (p *Pool[T]) needsHousekeeper(now instant) bool {
+func (k *housekeeper[T]) needed(now instant) bool {
+	p := k.pool
 	if p.phase != closed {
-		return !p.vacant(now) || p.queue.Demand() > 0 || (p.config.MinIdle > 0 && !p.capacity.asked() && !p.dormant(now))
+		return !p.vacant(now) || p.queue.Demand() > 0 || (p.config.MinIdle > 0 && !p.capacity.asked() && !p.creator.dormant(now))
 	}
 	for _, lane := range p.jobs.lanes() {
 		if lane.Unstuck() > 0 {
@@ -110,8 +115,9 @@ func (p *Pool[T]) needsHousekeeper(now instant) bool {
 }
 
 // housekeep is the housekeeper's goroutine.
-func (p *Pool[T]) housekeep(alarm *time.Timer, stop <-chan struct{}) {
-	for k := &p.keeper; ; {
+func (k *housekeeper[T]) housekeep(alarm *time.Timer, stop <-chan struct{}) {
+	p := k.pool
+	for {
 		select {
 		case <-alarm.C:
 		case <-stop:
@@ -120,12 +126,12 @@ func (p *Pool[T]) housekeep(alarm *time.Timer, stop <-chan struct{}) {
 		now := p.lock()
 		k.alarmAt.Store(Never)
 		k.wakeAt = Never // each step, and the dispatch, asks again for what it needs
-		p.expireJobs(now)
-		p.expireWaiters(now)
+		k.expireJobs(now)
+		p.queue.expire(now)
 		if now >= k.sweepAt {
 			k.sweepAt, k.sweptAt = Never, now
-			p.sweepIdle(now)
-			p.sweepLoans(now)
+			k.sweepIdle(now)
+			k.sweepLoans(now)
 		}
 		if now >= k.reviewAt {
 			survey := trace.NewSurvey(now)
@@ -136,23 +142,16 @@ func (p *Pool[T]) housekeep(alarm *time.Timer, stop <-chan struct{}) {
 	}
 }
 
-func (p *Pool[T]) expireWaiters(now instant) {
-	place, again := p.queue.TimedOut(now)
-	for ; place != nil; place, again = p.queue.TimedOut(now) {
-		p.fail(place.Value, timedOut, now)
-	}
-	p.keeper.wakeBy(again)
-}
-
 // expireJobs enforces the time limits of the factory's functions. A check that runs
 // out of time has failed at once. A create is given the chance to return its own error.
-func (p *Pool[T]) expireJobs(now instant) {
+func (k *housekeeper[T]) expireJobs(now instant) {
+	p := k.pool
 	for _, lane := range p.jobs.lanes() {
 		overdue, stuck, again := lane.Expire(now)
-		p.keeper.wakeBy(again)
+		k.wakeBy(again)
 		for _, c := range overdue {
 			if c.Job.kind == validating {
-				p.validationFailed(c.Job, now)
+				p.checker.failed(c.Job, now)
 			}
 		}
 		for _, c := range stuck {
@@ -160,7 +159,7 @@ func (p *Pool[T]) expireJobs(now instant) {
 			if c.Outcome().Canceled {
 				err = fmt.Errorf("Factory.%s went on after its context was canceled", j.kind.function)
 			} else if j.kind == creating {
-				p.createFailed(j, err, false, now)
+				p.creator.failed(j, err, false, now)
 			} else if j.kind != destroying {
 				p.counters.checkFailed(err, now)
 			}
@@ -172,23 +171,24 @@ func (p *Pool[T]) expireJobs(now instant) {
 // sweepIdle evicts the idle entries that are too old or too many, and lists those
 // that are due a keep-alive check. It is one critical section, so no caller sees the
 // pool empty halfway.
-func (p *Pool[T]) sweepIdle(now instant) {
+func (k *housekeeper[T]) sweepIdle(now instant) {
+	p := k.pool
 	var kept []*entry[T]
 	for _, it := range p.stock.Idle(now) {
-		if p.renewIfInDemand(it.Value, it.UsedAt(), now); now >= it.Value.life.Expires() {
+		if k.renewIfInDemand(it.Value, it.UsedAt(), now); now >= it.Value.life.Expires() {
 			p.destroy(it.Value, ReasonLifetime, now)
 		} else {
 			kept = append(kept, it.Value)
 		}
 	}
 
-	for _, e := range p.evictUnneeded(kept, now) {
-		p.keeper.sweepBy(e.life.Expires())
-		if at := p.idleAt(e); now < at {
-			p.keeper.sweepBy(at)
+	for _, e := range k.evictUnneeded(kept, now) {
+		k.sweepBy(e.life.Expires())
+		if at := k.idleAt(e); now < at {
+			k.sweepBy(at)
 		}
-		if at := p.keepAliveAt(e); now < at {
-			p.keeper.sweepBy(at)
+		if at := p.checker.keepAliveAt(e); now < at {
+			k.sweepBy(at)
 		} else {
 			p.stock.ListForCheck(&e.item)
 		}
@@ -197,7 +197,8 @@ func (p *Pool[T]) sweepIdle(now instant) {
 
 // evictUnneeded destroys those of the idle entries that the traffic does not need,
 // but for MinIdle of them, and returns the others.
-func (p *Pool[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]) {
+func (k *housekeeper[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]) {
+	p := k.pool
 	// Lending in turn, or whichever needs no check, can keep every entry in use although
 	// fewer would do. So their number is also compared with the most that were needed at
 	// once. An entry and its successor count as one.
@@ -209,7 +210,7 @@ func (p *Pool[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]
 	}
 	var candidates []*entry[T]
 	for _, e := range idle {
-		if now >= p.idleAt(e) {
+		if now >= k.idleAt(e) {
 			overdue++
 		} else if e.item.Loans() == 0 || e.life.Ordered() {
 			kept = append(kept, e)
@@ -229,43 +230,36 @@ func (p *Pool[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]
 }
 
 // renewIfInDemand orders e's successor if that is due, or else has a sweep come back for it.
-func (p *Pool[T]) renewIfInDemand(e *entry[T], usedAt, now instant) {
+func (k *housekeeper[T]) renewIfInDemand(e *entry[T], usedAt, now instant) {
 	if at := e.life.RenewAt(); now < at {
-		p.keeper.sweepBy(at)
+		k.sweepBy(at)
 	} else if e.life.InDemand(usedAt, now) {
-		p.renew(e, now)
+		k.pool.creator.renew(e, now)
 	}
 }
 
 // idleAt returns when e has been idle for too long. It needs the lock.
-func (p *Pool[T]) idleAt(e *entry[T]) instant {
-	return clock.Add(e.item.UsedAt(), p.config.IdleTimeout)
-}
-
-// keepAliveAt returns when an idle e is due a check. It needs the lock.
-func (p *Pool[T]) keepAliveAt(e *entry[T]) instant {
-	if p.factory.Validate == nil {
-		return Never
-	}
-	return clock.Add(max(e.health.CheckedAt(), e.item.UsedAt()), p.config.KeepAlive)
+func (k *housekeeper[T]) idleAt(e *entry[T]) instant {
+	return clock.Add(e.item.UsedAt(), k.pool.config.IdleTimeout)
 }
 
 // sweepLoans reports and reclaims overdue loans, and renews the resources that are lent.
-func (p *Pool[T]) sweepLoans(now instant) {
+func (k *housekeeper[T]) sweepLoans(now instant) {
+	p := k.pool
 	var leaks []leak
 	for l := range p.stock.OldestLoans {
 		e := l.Value
 		if now < e.life.Expires() {
-			p.renewIfInDemand(e, l.Began, now)
+			k.renewIfInDemand(e, l.Began, now)
 		}
 		reclaimAt := clock.Add(l.Began, p.config.ReclaimAfter)
 		if reportAt := min(reclaimAt, clock.Add(l.Began, p.config.LeakThreshold)); now < reportAt {
-			p.keeper.sweepBy(reportAt)
+			k.sweepBy(reportAt)
 			continue
 		}
 		found := leak{openLoan: newOpenLoan(l, now), first: !e.leaked}
 		if now < reclaimAt {
-			p.keeper.sweepBy(reclaimAt)
+			k.sweepBy(reclaimAt)
 		} else if found.reclaimed = e.item.State.Reclaim(l.Number); found.reclaimed {
 			p.counters.reclaimed++
 			p.capacity.loanEnded(now-l.Began, false, now)

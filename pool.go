@@ -9,12 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cistern/cistern/internal/clock"
-	"github.com/cistern/cistern/internal/health"
-	"github.com/cistern/cistern/internal/list"
-	"github.com/cistern/cistern/internal/pace"
 	"github.com/cistern/cistern/internal/stock"
 	"github.com/cistern/cistern/internal/trace"
-	"github.com/cistern/cistern/internal/waitq"
 )
 
 // A Pool lends out resources of type T, each to one holder at a time. It is safe
@@ -25,7 +21,6 @@ type Pool[T any] struct {
 	factory Factory[T]
 	config  Config
 	tracer  trace.Tracer
-	waiters sync.Pool // spent waiters, for reuse
 	tasks   tasks
 
 	member   *member[T]   // nil without a quota
@@ -37,20 +32,19 @@ type Pool[T any] struct {
 
 	// mu guards the rest. It is taken only by lock, and before a quota's or the
 	// tracer's own. A function that needs it says so, or is given the instant that
-	// lock returned, as now. No code of the user's runs under it.
-	mu        sync.Mutex
-	held      section[T]
-	queue     waitq.Queue[*waiter[T]]
-	counters  counters
-	phase     phase
-	preparing int // callers who have left the queue with a loan, and rejoin it if that is broken
-	capacity  capacity
-	jobs      jobs[T]
-	pacer     pace.Pacer
-	health    health.Monitor
-	orders    list.List[*order] // the calls of Warm, Refresh and Ping that wait for creates
-	history   history
-	keeper    housekeeper
+	// lock returned as its last parameter. No code of the user's runs under it.
+	mu       sync.Mutex
+	held     section[T]
+	queue    queue[T]
+	counters counters
+	phase    phase
+	capacity capacity
+	history  history
+	jobs     jobs[T]
+	creator  creator[T]
+	checker  checker[T]
+	orders   orders[T]
+	keeper   housekeeper[T]
 }
 
 // Generic code is compiled in the user's package, which can inline the small functions
@@ -81,10 +75,11 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	p.tasks.init()
 	p.stock.Init(p.clock, c.Rotate, c.watchesLoans())
 	p.tracer.Init(c.watchesLoans())
-	p.jobs.init(&c)
-	p.pacer.Init(c.MaxConcurrentCreates)
-	p.health.Init(c.CheckTimeout, c.KeepAlive)
-	p.keeper.init(&c, f.Validate != nil)
+	p.queue.pool, p.orders.pool = p, p
+	p.jobs.init(p)
+	p.creator.init(p)
+	p.checker.init(p)
+	p.keeper.init(p)
 	p.capacity.init(&c)
 	p.member = newMember(p)
 	p.unlock(p.lock())
@@ -167,7 +162,7 @@ func (p *Pool[T]) Resize(maxSize int) error {
 func (p *Pool[T]) Invalidate() {
 	now := p.lock()
 	defer p.unlock(now)
-	p.pacer.Forgive()
+	p.creator.forgive()
 	p.retireUpTo(p.history.latest, ReasonInvalidated, now)
 }
 
@@ -255,3 +250,5 @@ func (t *tasks) drain() {
 		t.end()
 	}
 }
+
+func (p *Pool[T]) minIdle(instant) int { return min(p.config.MinIdle, p.capacity.maxSize()) }

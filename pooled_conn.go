@@ -257,7 +257,7 @@ func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 		leakedAt = e.note.Read(r.loan)
 	}
 	p.stock.EndLoan(&e.item, now)
-	p.prepared(e, now)
+	p.queue.prepared(e, now)
 	p.capacity.loanEnded(held, v == reuse, now)
 	e.used, e.leaked = true, false
 
@@ -266,10 +266,10 @@ func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 		p.put(e, false, now)
 	case discard:
 		p.destroy(e, ReasonDiscarded, now)
-		p.distrust(now)
+		p.checker.distrust(now)
 	case unusable:
 		p.destroy(e, ReasonUnusable, now)
-		p.distrust(now)
+		p.checker.distrust(now)
 	case interrupted:
 		p.destroy(e, ReasonUnusable, now)
 	case detach:
@@ -279,7 +279,7 @@ func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 		if e.ordered <= p.history.retired {
 			p.put(e, false, now)
 		} else {
-			check = p.validate(e, false, now)
+			check = p.checker.validate(e, false, now)
 			check.ended = make(chan struct{})
 		}
 	}

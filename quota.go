@@ -65,7 +65,7 @@ func (m *member[T]) callersGoneBy(d time.Duration, now instant) bool {
 }
 
 func (m *member[T]) createTime() time.Duration {
-	if own, known := m.pool.pacer.Typical(); known {
+	if own, known := m.pool.creator.typical(); known {
 		return own
 	}
 	return m.seat.CreateTime()
@@ -93,7 +93,7 @@ func (m *member[T]) settle(now instant) (others []*quota.Seat) {
 		status := quota.Status{
 			Want:     p.capacity.want,
 			Freeing:  p.jobs.destroys.Fresh() + p.jobs.creates.Canceled(),
-			Patience: max(p.pacer.Patience(), clock.Times(3, m.createTime())),
+			Patience: max(p.creator.patience(), clock.Times(3, m.createTime())),
 			Cost:     m.moveCost(),
 		}
 		var idle *entry[T]
@@ -106,7 +106,7 @@ func (m *member[T]) settle(now instant) (others []*quota.Seat) {
 		case !answer.Yield:
 			return others
 		case hanging != nil:
-			p.abandon(hanging, now)
+			p.creator.abandon(hanging, now)
 		default:
 			p.destroy(idle, ReasonQuota, now)
 		}
