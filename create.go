@@ -89,6 +89,9 @@ func (m *creator[T]) makeRoom(missing int, stalled bool, now instant) {
 		if c == nil || (!creates.Overtaken(c) && (!stalled || creates.Canceled() > 0)) {
 			return
 		}
+		if c == creates.Youngest() {
+			m.pacer.CutShort()
+		}
 		m.abandon(c, now)
 	}
 }
@@ -98,9 +101,6 @@ func (m *creator[T]) abandon(c *calls.Call[*job[T]], now instant) {
 	p := m.pool
 	err := fmt.Errorf("Factory.New was still hanging after %v, and was canceled to make room", human.Duration(now-c.Started()))
 	p.noteFailure(slog.LevelWarn, creating.failure, err, now)
-	if c == p.jobs.creates.Youngest() {
-		m.pacer.CutShort()
-	}
 	p.keeper.wakeBy(p.jobs.creates.Cancel(c, now))
 }
 
