@@ -15,8 +15,9 @@ import (
 // cannot reach the next borrower's traffic.
 type conn struct {
 	stream
-	loan cistern.Pooled[*Socket]
-	pool *Pool
+	loan     cistern.Pooled[*Socket]
+	pool     *Pool
+	borrower borrower // it is kept here to save an allocation
 }
 
 // Discard closes a connection from [Pool.Get] and destroys it, for when you know

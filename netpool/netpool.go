@@ -94,11 +94,13 @@ func NewWithPing(dial func(context.Context) (net.Conn, error), ping func(context
 // [net.ErrClosed]. A Close during a Read or Write unblocks it and destroys the
 // connection.
 func (p *Pool) Get(ctx context.Context) (net.Conn, error) {
-	loan, err := p.sockets.Acquire(&borrower{ctx, p.dialled.Load()})
-	if err != nil {
+	c := &conn{pool: p, borrower: borrower{ctx, p.dialled.Load()}}
+	var err error
+	if c.loan, err = p.sockets.Acquire(&c.borrower); err != nil {
 		return nil, err
 	}
-	return &conn{stream: stream{socket: loan.Value(), open: true}, loan: loan, pool: p}, nil
+	c.socket, c.open = c.loan.Value(), true
+	return c, nil
 }
 
 // Close closes the pool and its connections, as [cistern.Pool.Close] does.

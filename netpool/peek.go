@@ -10,19 +10,20 @@ import (
 // peeker returns a function that says why a read of the socket would not block, or
 // returns nil. It uses Control, which unlike Read ignores deadlines.
 func peeker(raw syscall.RawConn) func() error {
-	var (
-		scratch [1]byte
-		n       int
-		err     error
-	)
-	peek := func(fd uintptr) { n, err = peekNow(fd, scratch[:]) }
+	var scratch [1]byte
+	var outcome error
+	peek := func(fd uintptr) {
+		if outcome = nil; surelyQuiet(fd) {
+			return
+		}
+		if n, err := peekNow(fd, scratch[:]); !errors.Is(err, errWouldBlock) {
+			outcome = readOutcome(n, err)
+		}
+	}
 	return func() error {
 		if err := raw.Control(peek); err != nil {
 			return readOutcome(0, err)
 		}
-		if errors.Is(err, errWouldBlock) {
-			return nil
-		}
-		return readOutcome(n, err)
+		return outcome
 	}
 }
