@@ -97,7 +97,7 @@ type job[T any] struct {
 	reason DestroyReason
 }
 
-// jobs holds the running jobs. Except for run and finish, its methods need the pool's lock.
+// jobs holds the running jobs. Except for run, perform and finish, its methods need the pool's lock.
 type jobs[T any] struct {
 	pool *Pool[T]
 
@@ -189,17 +189,25 @@ func (p *Pool[T]) destroy(e *entry[T], reason DestroyReason, now instant) {
 	p.jobs.start(destroying, e, now).reason = reason
 }
 
-// run is the goroutine of a job.
+// run is the goroutine of a job. It and finish leave the bulky work to others, so that
+// a quick check fits in a new goroutine's stack: growing that costs more than the check.
 func (s *jobs[T]) run(j *job[T]) {
+	defer s.pool.tasks.end()
+	s.finish(j, s.perform(j))
+}
+
+// perform calls the factory, and turns a panic into an error.
+func (s *jobs[T]) perform(j *job[T]) (err error) {
 	p := s.pool
-	defer p.tasks.end()
-	var err error
 	running := j.kind.function
 	defer func() {
-		if running != "" {
-			err = panicError(running, recover())
+		if running == "" {
+			return
 		}
-		s.finish(j, err)
+		panicked := recover()
+		if err = panicError(running, panicked); panicked == nil { // a Goexit, so run goes no further
+			s.finish(j, err)
+		}
 	}()
 	switch e, ctx := j.entry, j.call.Context(); j.kind {
 	case creating:
@@ -220,6 +228,7 @@ func (s *jobs[T]) run(j *job[T]) {
 		err = p.factory.destroy(ctx, e.value)
 	}
 	running = ""
+	return err
 }
 
 func (f *Factory[T]) destroy(ctx context.Context, v T) error {
@@ -241,24 +250,8 @@ func (f *Factory[T]) destroy(ctx context.Context, v T) error {
 func (s *jobs[T]) finish(j *job[T], err error) {
 	p := s.pool
 	now := p.lock()
-	took, outcome, keep := now-j.call.Started(), j.call.Outcome(), j.made && err == nil
-	late := !s.lane(j.kind).Finish(&j.call, err == nil, keep) && keep
-	if j.predecessor != nil {
-		s.successors--
-	}
-
-	// failure is what the pool makes of the result, and err what the function said.
-	failure := err
-	switch {
-	case outcome.Overdue && (err != nil || late || j.kind == validating || j.kind == resetting):
-		failure = s.overdueError(j.kind, err)
-	case keep && j.expires <= now:
-		failure = fmt.Errorf("%w: it expired at %s", errExpired, p.clock.Time(j.expires).Format(time.RFC3339))
-	}
-	if failure != nil && !outcome.Canceled {
-		p.noteFailure(slog.LevelWarn, j.kind.failure, failure, now)
-	}
-
+	took := now - j.call.Started()
+	late, failure := s.judge(j, err, now)
 	switch j.kind {
 	case creating:
 		p.creator.ended(j, failure, late, now)
@@ -274,15 +267,32 @@ func (s *jobs[T]) finish(j *job[T], err error) {
 	}
 	p.unlock(now)
 
-	switch o := &p.config.Observer; {
-	case j.ended != nil:
-		j.passed = failure == nil && !outcome.Canceled
+	if j.ended != nil {
+		j.passed = failure == nil && !j.call.Outcome().Canceled
 		close(j.ended)
-	case j.kind == creating && o.Created != nil:
-		o.Created(CreateEvent{Pool: p.config.Name, Took: took, Err: err})
-	case j.kind == destroying && o.Destroyed != nil:
-		o.Destroyed(DestroyEvent{Pool: p.config.Name, Reason: j.reason, Err: err})
 	}
+	p.config.observeJob(j.kind, j.reason, took, err)
+}
+
+// judge removes a job whose function has returned err, and says what the pool makes of
+// that. late is set for a resource that was made under a context that has ended.
+func (s *jobs[T]) judge(j *job[T], err error, now instant) (late bool, failure error) {
+	p := s.pool
+	outcome, keep := j.call.Outcome(), j.made && err == nil
+	late = !s.lane(j.kind).Finish(&j.call, err == nil, keep) && keep
+	if j.predecessor != nil {
+		s.successors--
+	}
+	switch failure = err; {
+	case outcome.Overdue && (err != nil || late || j.kind == validating || j.kind == resetting):
+		failure = s.overdueError(j.kind, err)
+	case keep && j.expires <= now:
+		failure = fmt.Errorf("%w: it expired at %s", errExpired, p.clock.Time(j.expires).Format(time.RFC3339))
+	}
+	if failure != nil && !outcome.Canceled {
+		p.noteFailure(slog.LevelWarn, j.kind.failure, failure, now)
+	}
+	return late, failure
 }
 
 // bill notes that a job has kept a resource busy, if callers are waiting for one.

@@ -60,6 +60,15 @@ type LeakEvent struct {
 	Loan Loan
 }
 
+func (c *Config) observeJob(kind *jobKind, reason DestroyReason, took time.Duration, err error) {
+	switch o := &c.Observer; {
+	case kind == creating && o.Created != nil:
+		o.Created(CreateEvent{Pool: c.Name, Took: took, Err: err})
+	case kind == destroying && o.Destroyed != nil:
+		o.Destroyed(DestroyEvent{Pool: c.Name, Reason: reason, Err: err})
+	}
+}
+
 func (c *Config) log(level slog.Level, message string, attrs ...slog.Attr) {
 	attrs = append([]slog.Attr{slog.String("pool", c.Name)}, attrs...)
 	cmp.Or(c.Logger, slog.Default()).LogAttrs(context.Background(), level, "cistern: "+message, attrs...)

@@ -29,7 +29,7 @@ func (p *Pool[K, T]) Stats() cistern.Stats {
 	}
 	total.MaxSize, total.Limit = cmp.Or(total.QuotaSize, maxSize, total.MaxSize), cmp.Or(total.QuotaSize, limit, total.Limit)
 	total.MinIdle = min(total.MinIdle, total.MaxSize)
-	if total.QuotaWaits > 0 {
+	if total.QuotaWaits > 0 || (total.QuotaSize > 0 && total.Waiting > 0) {
 		total.QuotaHolders = p.frontHook.QuotaHolders()
 	}
 	return total
