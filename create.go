@@ -188,7 +188,7 @@ func (m *creator[T]) ended(j *job[T], err error, late bool, now instant) {
 		p.counters.createFailures++
 	} else {
 		p.counters.created++
-		p.counters.createTime.Record(took, 1)
+		p.counters.createTime.Record(took)
 		switch {
 		case e.ordered <= p.history.retired:
 			p.destroy(e, p.history.reason, now)

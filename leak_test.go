@@ -173,7 +173,7 @@ func TestStacksHaveOneBudgetForThePool(t *testing.T) {
 		assert.Equal(t, 2000, r.recorded(2000, ms))
 		r.traffic(1, 5000)
 		assert.InDelta(t, 1000, r.recorded(2000, ms/2), 20)
-		assert.InDelta(t, 25, r.recorded(10_000, 20*time.Microsecond), 3)
+		assert.InDelta(t, 13, r.recorded(10_000, 20*time.Microsecond), 3)
 	}, noValidate)
 }
 

@@ -69,7 +69,7 @@ type Stats struct {
 	LastErrorAt time.Time // when that was
 
 	WaitTime   Histogram // of every acquire, failed ones too, but for misses of TryAcquire
-	HoldTime   Histogram // of ended loans; above about 10,000 a second, an unbiased estimate from a sample
+	HoldTime   Histogram // of ended loans; above about 5,000 a second, an unbiased estimate from a sample
 	CreateTime Histogram // of successful creates
 }
 
@@ -78,7 +78,7 @@ type counters struct {
 	waited                  int64 // successful acquires that had to wait
 	exhausted, quotaWaits   int64
 	failed                  [failureKinds]int64
-	waitTime, createTime    histogram.Recorder
+	waitTime, createTime    histogram.Tally
 	created, createFailures int64
 	destroyed               DestroyCounts
 	detached                int64
@@ -96,12 +96,12 @@ type counters struct {
 
 func (c *counters) servedAfter(wait time.Duration) {
 	c.waited++
-	c.waitTime.Record(wait, 1)
+	c.waitTime.Record(wait)
 }
 
 func (c *counters) failedAfter(wait time.Duration, why failure) {
 	c.failed[why]++
-	c.waitTime.Record(wait, 1)
+	c.waitTime.Record(wait)
 }
 
 func (c *counters) checkFailed(err error, now instant) { c.checkErr, c.checkErrAt = err, now }

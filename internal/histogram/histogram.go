@@ -115,6 +115,28 @@ func (h *Counts) AddToBucket(d time.Duration, n int64) { h.counts[bucketOf(d)] +
 // SetSum is the reverse of Sum.
 func (h *Counts) SetSum(high, low uint64) { h.sumHigh, h.sumLow = high, low }
 
+// A Tally is a Recorder for one writer at a time, which spares it the atomic operations.
+type Tally struct{ counts *Counts }
+
+// Record counts d.
+func (t *Tally) Record(d time.Duration) {
+	if t.counts == nil {
+		t.counts = new(Counts)
+	}
+	h, d := t.counts, max(d, 0)
+	h.counts[bucketOf(d)]++
+	var carry uint64
+	h.sumLow, carry = bits.Add64(h.sumLow, uint64(d), 0)
+	h.sumHigh += carry
+}
+
+// CopyTo writes what t has counted into an empty h.
+func (t *Tally) CopyTo(h *Counts) {
+	if t.counts != nil {
+		*h = *t.counts
+	}
+}
+
 // A Recorder is the writing side of a histogram, and needs no lock. The zero
 // Recorder is empty, and allocates its buckets when it is first used.
 type Recorder struct {

@@ -28,11 +28,16 @@ const (
 	// Far above the budget a stack is seldom that of the loan that matters, so with
 	// busyPace loans in an interval, only one interval in thinning records one.
 	busyPace = 4
-	thinning = 8
+	thinning = 16
 
-	timedPerInterval = 12   // the most loans to time in each stackInterval
+	timedPerInterval = 6    // the most loans to time in each stackInterval
 	timedPerLevel    = 1024 // timed loans after which the odds lengthen, however little time has passed
 	maxOdds          = 1 << 20
+
+	// A sample estimates rare long loans badly. So when it turns up one that could not
+	// be seen to be long, closer times as many loans are timed for a while.
+	closer    = 32
+	closerFor = 2 * time.Second
 
 	// SuspectAge is the age at which a loan without a stack may be a leak.
 	SuspectAge = time.Second
@@ -51,16 +56,18 @@ type Tracer struct {
 
 	_ [64]byte // keeps the writes below off the cache line above
 
-	timed   atomic.Int64 // since pacedAt
-	holds   histogram.Recorder
-	mean    clock.Mean
-	typical clock.Typical
+	timed     atomic.Int64 // since pacedAt
+	surprised atomic.Bool  // by such a loan, since pacedAt
+	holds     histogram.Recorder
+	mean      clock.Mean
+	typical   clock.Typical
 
 	mu        sync.Mutex
 	spentTo   clock.Instant // the budget is used up to here
 	pacedAt   clock.Instant
 	busy      bool // the pace is at least busyPace
 	skipped   int  // intervals since the last stack
+	closerTo  clock.Instant
 	suspects  bool // a leak, so every loan records its stack
 	reviewDue bool
 }
@@ -146,6 +153,12 @@ func (t *Tracer) setOdds(sampling bool, now clock.Instant) {
 		perInterval = loans * float64(stackInterval) / float64(elapsed)
 	}
 	t.busy = perInterval >= busyPace
+	if t.surprised.Swap(false) {
+		t.closerTo = now + closerFor
+	}
+	if now < t.closerTo {
+		perInterval /= closer
+	}
 	next := uint32(1) << bits.Len(uint(min(perInterval/timedPerInterval, maxOdds-1)))
 	if t.pacedAt = now; next != odds {
 		t.odds.Store(next)
@@ -192,6 +205,8 @@ func (t *Tracer) Ended(held time.Duration, weight uint32, long, ok bool) {
 	}
 	if long {
 		weight = 1
+	} else if weight > 1 && t.IsLong(held-stackInterval) { // other loans would have ticked by then
+		t.surprised.Store(true)
 	}
 	if weight != 0 {
 		t.holds.Record(held, weight)

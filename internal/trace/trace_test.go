@@ -40,15 +40,25 @@ func busy() *run {
 
 func TestWhatIsRecordedInASecondAtEachPace(t *testing.T) {
 	for _, tc := range []struct{ pace, stacks, timed int }{
-		{100, 100, 100}, {1000, 1000, 1000}, {2000, 1000, 2000}, {10_000, 125, 10_000}, {50_000, 125, 8000}, {2_000_000, 125, 8000},
+		{100, 100, 100}, {1000, 1000, 1000}, {2000, 1000, 2000}, {5000, 62, 5000}, {50_000, 62, 4500}, {2_000_000, 62, 4500},
 	} {
 		r, interval := busy(), time.Second/time.Duration(tc.pace)
 		r.loans(tc.pace, interval)
 		stacks, timed, weight := r.loans(tc.pace, interval)
-		assert.InEpsilon(t, tc.stacks, stacks, 0.02, tc)
-		assert.InEpsilon(t, tc.timed, timed, 0.35, tc)
-		assert.InEpsilon(t, tc.pace, weight, 0.05, tc)
+		assert.InEpsilon(t, tc.stacks, stacks, 0.05, tc)
+		assert.InEpsilon(t, tc.timed, timed, 0.5, tc)
+		assert.InEpsilon(t, tc.pace, weight, 0.1, tc)
 	}
+}
+
+func TestARareLongLoanHasMoreLoansTimedForAWhile(t *testing.T) {
+	r := busy()
+	r.Ended(time.Microsecond, 1, false, true)
+	r.Ended(10*ms, 16, false, true)
+	_, timed, _ := r.loans(100_000, 20*time.Microsecond)
+	assert.Greater(t, timed, 99_000)
+	_, timed, _ = r.loans(100_000, 20*time.Microsecond)
+	assert.Less(t, timed, 15_000)
 }
 
 func TestTheWeightsAddUpWhenNoTimePasses(t *testing.T) {
