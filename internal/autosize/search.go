@@ -2,9 +2,9 @@
 // work done.
 //
 // A search is in one of three stages. It climbs from a low limit in a few large
-// steps, until holds get longer. It then tunes that limit for as long as callers
-// queue. Once the backend keeps up with them it lifts the limit, and only watches
-// for holds to get longer again.
+// steps, until loans get slower. It then tunes that limit, for as long as the limit
+// holds anybody back. Otherwise it lifts the limit, and only watches for loans to
+// get slower, which starts another climb.
 package autosize
 
 import (
@@ -15,9 +15,9 @@ import (
 const (
 	never time.Duration = math.MaxInt64
 
-	firstLimit = 4
-	// longestBlock is the longest that the limit keeps every caller waiting.
-	longestBlock = time.Second
+	// A limit that has held nobody back for this long, and for this many holds, is lifted.
+	unusedTime  = 10 * time.Second
+	unusedHolds = 40
 )
 
 type stage int
@@ -34,29 +34,28 @@ type Search struct {
 	maxSize int
 	wall    func() time.Time
 
-	open, waiting    int
-	lentAt           time.Duration // when the last loan began
-	blockedAt        time.Duration // when the limit last held a caller back, or never
-	movedAt          time.Duration // when a loan last ended, or began within the limit
-	relieved         bool
-	pause, calmUntil time.Duration
+	open, waiting int
+	blockedAt     time.Duration // when the limit last held a caller back; never before the first loan
 
 	stage  stage
-	centre float64       // the best limit, as far as is known
-	hold   float64       // a recent mean hold, in seconds
-	cost   float64       // the cost of a loan that later ones are compared with; 0 if unknown
-	sample sample        // what is being measured
-	until  time.Duration // when the sample may end
+	centre float64 // the best limit, as far as is known
+	hold   float64 // a recent mean hold, in seconds
+	cost   float64 // the [sample.cost] that later ones are compared with; 0 if unknown
 
-	lastStep sample // while climbing, the step before this one
-	base     float64
-	tuner    tuner
+	sample sample        // what is being measured
+	since  time.Duration // loans that began earlier saw another load, and are left out of it
+	until  time.Duration // the earliest that it may end
+
+	climber climber
+	tuner   tuner
+	watcher watcher
+	stall   stall
 }
 
 // New returns a search within maxSize. Searches whose wall clocks agree probe in
 // step, which keeps pools that share a backend from competing for it.
 func New(maxSize int, wall func() time.Time) *Search {
-	s := &Search{maxSize: maxSize, wall: wall, blockedAt: never, hold: longestBlock.Seconds() / stallHolds}
+	s := &Search{maxSize: maxSize, wall: wall, blockedAt: never}
 	s.startClimb(0, firstLimit)
 	return s
 }
@@ -67,28 +66,29 @@ func (s *Search) Resize(maxSize int) { s.maxSize = maxSize }
 // Lent records that a loan began.
 func (s *Search) Lent(now time.Duration) {
 	s.sample.pass(now, s.open, s.waiting)
-	if !s.relieved {
-		s.movedAt = now
-	}
+	s.stall.lent(now)
 	s.open++
 	s.waiting = max(0, s.waiting-1)
-	s.lentAt, s.blockedAt = now, min(s.blockedAt, now)
+	s.blockedAt = min(s.blockedAt, now)
 }
 
 // Ended records that a loan ended, and whether it got its work done.
 func (s *Search) Ended(now, held time.Duration, ok bool) {
 	s.sample.pass(now, s.open, s.waiting)
+	if s.stall.ended(now, held) {
+		s.centre = max(s.centre, float64(s.open))
+		s.tuner.phase = resting
+	}
 	s.open--
-	s.movedAt, s.relieved = now, false
-	// A step of the climb is too short to outlast the loans of the one before.
-	if now >= s.sample.from && (s.stage != climbing || now-held >= s.sample.from) {
-		s.sample.add(held, ok)
+	if now >= s.sample.from && now-held >= s.since {
+		s.sample.add(held, ok, s.waiting)
 	}
 }
 
 // Step returns how many loans may be open. Call it after every change, with a
-// caller who has just arrived among the waiting, and at again at the latest.
-// While nobody waits, again is math.MaxInt64.
+// caller who has just arrived among the waiting, and at again at the latest. While
+// nobody waits, again is math.MaxInt64. Callers who stop waiting without a call of
+// Lent count as turned away.
 func (s *Search) Step(now time.Duration, waiting int) (limit int, again time.Duration) {
 	s.sample.pass(now, s.open, s.waiting)
 	s.sample.left += max(0, s.waiting-waiting)
@@ -98,7 +98,7 @@ func (s *Search) Step(now time.Duration, waiting int) (limit int, again time.Dur
 	s.waiting = waiting
 
 	switch {
-	case s.stage != watching && now-s.blockedAt > max(10*time.Second, seconds(40*s.hold)):
+	case s.stage != watching && now-s.blockedAt > s.holds(unusedHolds, unusedTime):
 		s.lift(now)
 	case now < s.until:
 	case s.stage == climbing:
@@ -110,52 +110,32 @@ func (s *Search) Step(now time.Duration, waiting int) (limit int, again time.Dur
 	}
 
 	limit, again = s.limit(), never
-	if waiting > 0 && limit < s.maxSize {
-		if s.until > now {
-			again = s.until
-		}
-		if s.open >= limit && s.open < s.maxSize {
-			return s.unblock(now, again)
-		}
+	if waiting == 0 {
+		return limit, never
+	}
+	if limit <= s.open && s.open < s.maxSize {
+		limit, again = s.unblock(now)
+	}
+	if s.stage == tuning && limit < s.maxSize {
+		again = min(again, s.until)
 	}
 	return limit, again
 }
 
 func (s *Search) limit() int {
 	n := s.centre
-	switch s.stage {
-	case watching:
-		return s.maxSize
-	case tuning:
+	if s.stage == tuning {
 		n = s.tuner.limit(n)
 	}
-	if n >= float64(s.maxSize) {
+	if s.stage == watching || n >= float64(s.maxSize) {
 		return s.maxSize
 	}
 	return int(n + 0.5)
 }
 
-const stallHolds = 5
-
-func (s *Search) unblock(now, again time.Duration) (int, time.Duration) {
-	patience := max(longestBlock, seconds(stallHolds*s.hold))
-	if s.stage == climbing && s.lastStep.done > 0 {
-		patience = max(longestBlock, seconds(climbFactor*stallHolds*s.hold))
-	}
-	liftAt, oneAt := s.movedAt+patience, s.lentAt+longestBlock/2
-	switch {
-	case now >= liftAt:
-		s.lift(now)
-		return s.maxSize, never
-	case now >= oneAt:
-		if !s.relieved && now-s.movedAt >= patience/2 {
-			s.centre = max(s.centre, float64(s.open+1))
-			s.tuner.abandon()
-		}
-		s.relieved = true
-		return s.open + 1, min(again, liftAt)
-	}
-	return s.limit(), min(again, liftAt, oneAt)
+// holds returns the length of n recent holds, or least if that is longer.
+func (s *Search) holds(n float64, least time.Duration) time.Duration {
+	return max(least, seconds(n*s.hold))
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

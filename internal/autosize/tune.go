@@ -5,118 +5,151 @@ import (
 	"time"
 )
 
-// Time is cut into slots by the wall clock. In each cycle of slots the limit is
-// above its centre for one, below it for the next, and at it for the rest.
-const (
-	high = iota
-	low
-	rest
-)
+// Time is cut into slots by the wall clock. In each cycle of four, the limit is above
+// its centre for one slot and below it for the next, and then rests at it.
+type phase int
 
-var (
-	cycle            = int64(4)
-	worthwhile       = 0.1
-	wA, wB           = 0.06, 0.3
-	minStep, maxStep = 0.08, 1.0
-	noiseK           = 2.0
-	lagK             = 0.5
+const (
+	above phase = iota
+	below
+	resting
+	cycle = 4
 )
 
 const (
+	// A slot lasts shortestSlot times a power of four, so that pools agree on it,
+	// and for at least slotHolds holds.
 	shortestSlot = 250 * time.Millisecond
-	upheaval     = 3
+	slotHolds    = 2.5
+
+	// The limit rises if 1% more loans get at least this percentage more work done.
+	worthwhile = 0.1
+
+	// The logarithm of the most that one comparison moves the centre.
+	firstStride, shortestStride, longestStride = 0.3, 0.08, 1
+
+	// A cost of this many times the known one starts a new climb.
+	upheaval = 3
 )
 
-// A tuner moves a limit by comparing the work done just above and below it.
+// A tuner moves a limit by comparing the work done just above and just below it.
 type tuner struct {
-	phase  int
+	phase  phase
+	extra  bool          // this slot is one in which other pools may be resting
 	length time.Duration // of a slot
-	above  sample        // the last slot, if it was a high one
-	trend  float64
-	reach  float64
+	reach  float64       // the mean hold, weighted by length, in seconds
+	above  sample        // the last slot above the centre
+
+	pull   float64 // the last comparison's verdict, from -1 for down to 1 for up
+	stride float64
 }
 
+// limit probes relatively further around a small centre. Among pools that share a
+// backend, a small one then sees more gain than a large one, and their shares even out.
 func (t *tuner) limit(centre float64) float64 {
-	width := 1 + wA + wB/math.Sqrt(centre)
-	switch t.phase {
-	case high:
-		return max(centre*width, math.Floor(centre)+1)
-	case low:
-		return max(1, min(centre/width, math.Floor(centre)))
+	if t.phase == resting {
+		return centre
 	}
-	return centre
+	width := 1.06 + 0.3/math.Sqrt(centre)
+	if t.phase == above {
+		return max(centre*width, math.Floor(centre)+1)
+	}
+	return max(1, min(centre/width, math.Floor(centre)))
 }
 
-func (t *tuner) abandon() { t.phase = rest }
+// next moves on to the slot that the wall clock is in, and returns what is left of it.
+func (t *tuner) next(wall time.Time) time.Duration {
+	was := t.length
+	for t.length < seconds(slotHolds*t.reach) {
+		t.length *= 4
+	}
+	for t.length > shortestSlot && t.length/4 > seconds(1.3*slotHolds*t.reach) {
+		t.length /= 4
+	}
+	early := t.length / 8 // the two clocks drift, so a slot may end just before the next is due
+	at, length := uint64(wall.UnixNano())+uint64(early), uint64(t.length)
+	p, left := phase(at/length%cycle), t.length+early-time.Duration(at%length)
+	t.extra = p >= resting
+	if t.pull < -0.3 {
+		p %= resting // too many loans make slots long, so there is no rest on the way down
+	}
+	if p == above && left > t.length*3/4 || p == below && t.phase == above && t.length == was {
+		t.phase = p
+	} else {
+		t.phase = resting
+	}
+	return left
+}
 
-func (t *tuner) move(above, below *sample) float64 {
-	span := math.Log(above.open() / below.open())
-	if above.done == 0 || below.done == 0 || !(span > 0.02) {
+// compare returns the factor by which to move the centre, given the slot below it.
+func (t *tuner) compare(below *sample) float64 {
+	if t.above.carried() && t.above.standing() < 0.8*below.open() {
+		// The backend keeps up with a load that comes in bunches, so make room for them.
+		t.pull = 0
+		if below.queued > 0 || below.left > 0 {
+			return 1.25
+		}
 		return 1
 	}
-	gain := 1 - math.Log(above.cost()/below.cost())/span
-	noise := (above.noise() + below.noise()) / (span * span)
-	pull := max(-1, min(1, (gain-worthwhile-lagK*t.reach/t.length.Seconds())/math.Sqrt(0.1+noiseK*noise))) / math.Sqrt(1+noise)
-	if pull*t.trend < 0 {
-		t.trend /= 4
+	span := math.Log(t.above.open() / below.open())
+	if t.above.done == 0 || below.done == 0 || math.IsNaN(span) || math.IsInf(span, 0) || span < 0.02 {
+		return 1
 	}
-	step := min(maxStep, minStep*math.Exp2(max(0, math.Abs(t.trend)-1)))
-	t.trend = max(-5, min(5, 0.9*t.trend+pull))
-	return math.Exp(step * pull)
+	gain := 1 - math.Log(t.above.cost()/below.cost())/span
+	noise := (t.above.noise() + below.noise()) / (span * span)
+	// Loans that straddle two slots make them look alike, which passes for a gain.
+	gain -= worthwhile + t.reach/t.length.Seconds()/2
+	pull := max(-1, min(1, gain/math.Sqrt(0.1+2*noise))) / math.Sqrt(1+noise)
+	if t.extra && pull > 0 {
+		t.pull = 0 // a pool that probes alone gains at the others' expense
+		return 1
+	}
+	// Strides lengthen while verdicts are clear and agree, and shorten otherwise.
+	if agreement := pull * t.pull; agreement > 0 {
+		t.stride *= 0.85 + 1.45*agreement
+	} else {
+		t.stride *= 0.85 / (1 - 2*agreement)
+	}
+	t.pull, t.stride = pull, max(shortestStride, min(t.stride, longestStride))
+	return math.Exp(t.stride * pull)
 }
 
-func (s *Search) startTuning(now time.Duration, centre float64, m *sample) {
-	s.stage, s.centre, s.tuner = tuning, max(1, min(centre, float64(s.maxSize))), tuner{phase: rest, reach: m.hold(), length: shortestSlot}
-	s.hold, s.cost = m.hold(), m.cost()
+// startTuning takes m as a sample of what to expect at the centre.
+func (s *Search) startTuning(now time.Duration, centre float64, m sample) {
+	s.stage, s.cost, s.since = tuning, m.cost(), now
+	s.tuner = tuner{phase: resting, length: shortestSlot, reach: m.hold(), stride: firstStride}
+	s.moveTo(centre)
 	s.startSlot(now, m.ended)
 }
 
+func (s *Search) moveTo(centre float64) { s.centre = max(1, min(centre, float64(s.maxSize))) }
+
+// startSlot leaves the start of a slot out of its sample, for the loans of the slot
+// before to end and for other pools' clocks to catch up.
 func (s *Search) startSlot(now time.Duration, loans float64) {
-	t := &s.tuner
-	length := t.length
-	for length < seconds(4*t.reach) {
-		length *= 4
-	}
-	for length > shortestSlot && length/4 > seconds(4.5*t.reach) {
-		length /= 4
-	}
-	wall := time.Duration(s.wall().UnixNano())
-	slot := (wall + length/8) / length
-	left := (slot+1)*length - wall
-	switch phase := int64(slot) % cycle; {
-	case phase == high && left > length*3/4:
-		t.phase = high
-	case phase == low && t.phase == high && length == t.length:
-		t.phase = low
-	default:
-		t.phase = rest
-	}
-	t.length, s.until = length, now+left
-	ceiling := s.sample.ceiling
-	s.sample = newSample(now + left*3/10)
-	if t.phase != low {
+	left, ceiling := s.tuner.next(s.wall()), s.sample.ceiling
+	s.sample, s.until = newSample(now+left*3/10), now+left
+	// A rare long loan would drown out the rest, the more so the fewer they are.
+	if s.tuner.phase != below {
 		ceiling = s.hold * max(2*upheaval, math.Sqrt(loans)/2)
 	}
 	s.sample.ceiling = ceiling
 }
 
+// tune ends a slot.
 func (s *Search) tune(now time.Duration) {
-	m, t := s.sample, &s.tuner
+	t, m := &s.tuner, &s.sample
 	switch {
-	case m.ended >= firstLimit && m.done > 0 && m.leastCost() > upheaval*s.cost && !m.carried():
-		s.centre = max(min(s.centre, firstLimit), s.centre/math.Sqrt(m.cost()/s.cost))
-		s.hold, s.cost, t.trend, t.phase = m.hold(), m.cost(), 0, rest
-	case t.phase == high:
-		t.above = m
-	case t.phase == low && t.above.carried() && float64(t.above.least) < 0.75*m.open():
-		if m.queued > 0 || m.left > 0 {
-			s.centre = min(s.centre*1.25, float64(s.maxSize))
-		}
-		t.trend = 0
-	case t.phase == low:
-		s.centre = max(1, min(s.centre*t.move(&t.above, &m), float64(s.maxSize)))
-		if !t.above.carried() && m.done > 0 {
-			s.pause = 0
+	case m.done >= firstLimit && m.bound(-2) > upheaval*s.cost && !m.carried():
+		s.hold = m.hold()
+		s.startClimb(now, firstLimit)
+		return
+	case t.phase == above:
+		t.above = *m
+	case t.phase == below && m.ended > 0:
+		s.moveTo(s.centre * t.compare(m))
+		if !t.above.carried() {
+			s.watcher.pause = 0
 		}
 	}
 	if m.done > 0 {
