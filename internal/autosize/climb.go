@@ -96,5 +96,5 @@ func (s *Search) passedKnee(now time.Duration) {
 	// the step before if less work got done.
 	speed := min(1, last.cost()/m.cost())
 	before := min(last.open(), math.Sqrt(last.open()*m.open()*speed))
-	s.startTuning(now, max(before, m.open()*math.Pow(speed, 4)), last)
+	s.startTuning(now, max(before, m.open()*speed*speed*speed), last)
 }

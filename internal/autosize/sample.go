@@ -88,3 +88,6 @@ func (m *sample) bound(n float64) float64 {
 func (m *sample) carried() bool {
 	return m.queued <= m.length()/2 && float64(m.left) <= m.ended/20
 }
+
+// blocked reports whether any caller had to wait or was turned away.
+func (m *sample) blocked() bool { return m.queued > 0 || m.left > 0 }

@@ -110,13 +110,15 @@ func (s *Search) Step(now time.Duration, waiting int) (limit int, again time.Dur
 	}
 
 	limit, again = s.limit(), never
-	if waiting == 0 {
+	if waiting == 0 || limit == s.maxSize && s.stage != tuning {
 		return limit, never
 	}
 	if limit <= s.open && s.open < s.maxSize {
 		limit, again = s.unblock(now)
+	} else if limit < s.maxSize && waiting > limit-s.open {
+		again = now + longestBlock/2 // the loans that are about to begin may stall
 	}
-	if s.stage == tuning && limit < s.maxSize {
+	if s.stage == tuning && s.maxSize > 0 {
 		again = min(again, s.until)
 	}
 	return limit, again

@@ -61,5 +61,5 @@ func (s *Search) unblock(now time.Duration) (limit int, again time.Duration) {
 	if s.open/3 > s.limit()/2 {
 		s.since = now + 1 // the limit has only just come down, so this loan says nothing about it
 	}
-	return s.open + 1, liftAt
+	return s.open + 1, min(liftAt, now+longestBlock)
 }

@@ -26,7 +26,7 @@ const (
 	worthwhile = 0.1
 
 	// The logarithm of the most that one comparison moves the centre.
-	firstStride, shortestStride, longestStride = 0.3, 0.08, 1
+	firstStride, shortestStride, longestStride = 0.3, 0.08, 0.8
 
 	// A cost of this many times the known one starts a new climb.
 	upheaval = 3
@@ -82,11 +82,11 @@ func (t *tuner) next(wall time.Time) time.Duration {
 }
 
 // compare returns the factor by which to move the centre, given the slot below it.
-func (t *tuner) compare(below *sample) float64 {
+func (t *tuner) compare(centre float64, below *sample) float64 {
 	if t.above.carried() && t.above.standing() < 0.8*below.open() {
 		// The backend keeps up with a load that comes in bunches, so make room for them.
 		t.pull = 0
-		if below.queued > 0 || below.left > 0 {
+		if below.blocked() {
 			return 1.25
 		}
 		return 1
@@ -104,14 +104,20 @@ func (t *tuner) compare(below *sample) float64 {
 		t.pull = 0 // a pool that probes alone gains at the others' expense
 		return 1
 	}
-	// Strides lengthen while verdicts are clear and agree, and shorten otherwise.
-	if agreement := pull * t.pull; agreement > 0 {
-		t.stride *= 0.85 + 1.45*agreement
+	// Strides lengthen while verdicts are clear and agree. After a turn they shorten,
+	// and do not lengthen again at once, or the centre would swing for ever.
+	agreement := pull * t.pull
+	if agreement >= 0 {
+		t.pull, t.stride = pull, t.stride*(0.85+1.45*agreement)
 	} else {
-		t.stride *= 0.85 / (1 - 2*agreement)
+		t.pull, t.stride = pull*(1+agreement), t.stride*(0.85+0.45*agreement)
 	}
-	t.pull, t.stride = pull, max(shortestStride, min(t.stride, longestStride))
-	return math.Exp(t.stride * pull)
+	t.stride = max(shortestStride, min(t.stride, longestStride))
+	if t.above.carried() && pull > 0.6 {
+		return math.Exp(t.stride * pull)
+	}
+	// A limit above the number of callers is never tested again, so that takes a clear verdict.
+	return min(math.Exp(t.stride*pull), (below.open()+float64(below.backlog+below.left))/centre)
 }
 
 // startTuning takes m as a sample of what to expect at the centre.
@@ -138,7 +144,7 @@ func (s *Search) startSlot(now time.Duration, loans float64) {
 
 // tune ends a slot.
 func (s *Search) tune(now time.Duration) {
-	t, m := &s.tuner, &s.sample
+	t, m, factor := &s.tuner, &s.sample, 1.0
 	switch {
 	case m.done >= firstLimit && m.bound(-2) > upheaval*s.cost && !m.carried():
 		s.hold = m.hold()
@@ -147,15 +153,19 @@ func (s *Search) tune(now time.Duration) {
 	case t.phase == above:
 		t.above = *m
 	case t.phase == below && m.ended > 0:
-		s.moveTo(s.centre * t.compare(m))
+		factor = t.compare(s.centre, m)
+		s.moveTo(s.centre * factor)
 		if !t.above.carried() {
 			s.watcher.pause = 0
 		}
 	}
 	if m.done > 0 {
 		s.hold += (m.hold() - s.hold) / 3
-		s.cost += (m.cost() - s.cost) / 3
 		t.reach += (m.squares/m.sum - t.reach) / 3
 	}
+	if m.done > 0 && m.blocked() {
+		s.cost += (m.cost() - s.cost) / 3
+	}
+	s.cost *= max(1, factor) // what a move itself does is no upheaval
 	s.startSlot(now, m.ended)
 }

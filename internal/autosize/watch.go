@@ -3,10 +3,13 @@ package autosize
 import "time"
 
 const (
-	// The search looks at the pool this many holds apart, and shortestSlot at least.
-	watchHolds = 4
+	// The search looks at the pool this many holds apart, between shortestSlot and longestWatch.
+	watchHolds   = 4
+	longestWatch = 2 * time.Second
 	// The known cost follows only samples of at least this many loans.
 	enoughLoans = 16
+	// Loans that seem long by nature are put to the test only after this many holds.
+	mostDoubts = 200
 
 	firstPause   = 2 * time.Second
 	longestPause = time.Minute
@@ -16,6 +19,7 @@ const (
 type watcher struct {
 	pause  time.Duration // after the next lifting of the limit; 0 once tuning has met a queue
 	resume time.Duration // no climb starts before this
+	doubts float64       // for how many holds loans have seemed long by nature
 }
 
 // lift takes the limit away.
@@ -27,13 +31,13 @@ func (s *Search) lift(now time.Duration) {
 }
 
 func (s *Search) startWatch(now time.Duration) {
-	s.sample, s.until = newSample(now), now+s.holds(watchHolds, shortestSlot)
+	s.sample, s.until = newSample(now), now+min(s.holds(watchHolds, shortestSlot), longestWatch)
 }
 
 // watch starts a climb if more loans were open, nearly all the time, than the same
 // work took at the known cost. So a load that only comes in bunches is left alone.
 func (s *Search) watch(now time.Duration) {
-	m := &s.sample
+	w, m := &s.watcher, &s.sample
 	if m.ended < firstLimit && s.open > 2 {
 		return
 	}
@@ -42,11 +46,14 @@ func (s *Search) watch(now time.Duration) {
 	if m.done > 0 {
 		s.hold = m.hold()
 	}
+	if w.doubts += m.ended / max(1, m.open()); !crowded || !s.longByNature(needed) {
+		w.doubts = 0
+	}
 	switch {
-	case crowded && s.longByNature(needed):
+	case w.doubts > 0 && s.cost == 0:
 		s.cost = m.bound(1)
-	case crowded && now >= s.watcher.resume:
-		s.blockedAt = now
+	case crowded && now >= w.resume && (w.doubts == 0 || w.doubts > mostDoubts):
+		s.blockedAt, w.doubts = now, 0
 		s.startClimb(now, needed)
 		return
 	case m.done >= enoughLoans && (m.open() < 2 || m.bound(2) < s.cost/2):
@@ -55,8 +62,8 @@ func (s *Search) watch(now time.Duration) {
 	s.startWatch(now)
 }
 
-// longByNature reports whether loans are too long to put to the test, and slower
-// than they would be even if the work done fell in step with each loan too many.
+// longByNature reports whether loans take so long that a climb would keep callers
+// waiting, and longer than even a thrashing backend would explain.
 func (s *Search) longByNature(needed float64) bool {
 	return s.sample.hold() > longestBlock.Seconds() && needed < s.centre*s.centre/s.sample.open()/2
 }
