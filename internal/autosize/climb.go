@@ -65,12 +65,14 @@ func (s *Search) climb(now time.Duration) {
 	if m.done > 0 {
 		s.hold = m.hold()
 	}
-	switch {
+	switch long := s.hold > longestBlock.Seconds(); {
 	case m.bound(-doubt) > congested*c.base:
 		s.passedKnee(now)
 	case m.done == 0:
 		s.startStep(now, s.centre)
-	case s.hold > longestBlock.Seconds(), // further steps would keep callers waiting too long
+	case c.from > firstLimit && (long || m.bound(-2) > 2*s.watcher.alarm):
+		s.startClimb(now, firstLimit) // the first loans to end made the crowd look smaller than it is
+	case long, // further steps would keep callers waiting too long
 		s.cost == 0 && hurried, // a first load that builds up gradually can be watched instead
 		m.carried() && (s.cost == 0 || m.bound(-2) <= congested*s.cost):
 		s.cost = m.bound(1)

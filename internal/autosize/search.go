@@ -31,7 +31,7 @@ const (
 // A Search is told of a pool's loans and answers with their limit. It is not safe
 // for concurrent use. Every now is a monotonic time since the pool was made.
 type Search struct {
-	maxSize int
+	maxSize int // like open and every limit here, less the loans that were set aside
 	wall    func() time.Time
 
 	open, waiting int
@@ -61,7 +61,7 @@ func New(maxSize int, wall func() time.Time) *Search {
 }
 
 // Resize sets the highest limit, which may be 0.
-func (s *Search) Resize(maxSize int) { s.maxSize = maxSize }
+func (s *Search) Resize(maxSize int) { s.maxSize = maxSize - s.stall.aside }
 
 // Lent records that a loan began.
 func (s *Search) Lent(now time.Duration) {
@@ -75,11 +75,15 @@ func (s *Search) Lent(now time.Duration) {
 // Ended records that a loan ended, and whether it got its work done.
 func (s *Search) Ended(now, held time.Duration, ok bool) {
 	s.sample.pass(now, s.open, s.waiting)
-	if s.stall.ended(now, held) {
-		s.centre = max(s.centre, float64(s.open))
-		s.tuner.phase = resting
+	if s.stall.aside > 0 && (now-held < s.stall.asideAt || s.open == 0) {
+		s.setAside(-1)
+		return
 	}
 	s.open--
+	if s.stall.ended(now, held) {
+		s.setAside(s.open)
+		s.open = 0
+	}
 	if now >= s.sample.from && now-held >= s.since {
 		s.sample.add(held, ok, s.waiting)
 	}
@@ -110,18 +114,18 @@ func (s *Search) Step(now time.Duration, waiting int) (limit int, again time.Dur
 	}
 
 	limit, again = s.limit(), never
-	if waiting == 0 || limit == s.maxSize && s.stage != tuning {
-		return limit, never
-	}
-	if limit <= s.open && s.open < s.maxSize {
+	switch {
+	case waiting == 0:
+		return limit + s.stall.aside, never
+	case limit <= s.open && s.open < s.maxSize:
 		limit, again = s.unblock(now)
-	} else if limit < s.maxSize && waiting > limit-s.open {
+	case limit < s.maxSize && waiting > limit-s.open:
 		again = now + longestBlock/2 // the loans that are about to begin may stall
 	}
 	if s.stage == tuning && s.maxSize > 0 {
 		again = min(again, s.until)
 	}
-	return limit, again
+	return limit + s.stall.aside, again
 }
 
 func (s *Search) limit() int {

@@ -18,6 +18,9 @@ type stall struct {
 	forced    bool          // a caller was let past the limit, and no loan has ended since
 	forcedAt  time.Duration // when the first such caller was
 	overtakes int           // how often in a row such a loan was the next to end
+
+	aside   int           // open loans that no longer count against the limit
+	asideAt time.Duration // they began before this
 }
 
 func (t *stall) lent(now time.Duration) {
@@ -35,7 +38,17 @@ func (t *stall) ended(now, held time.Duration) bool {
 		t.overtakes = 0
 	}
 	t.movedAt, t.forced = now, false
-	return t.overtakes > 1
+	if t.overtakes < 2 {
+		return false
+	}
+	t.overtakes, t.asideAt = 0, now
+	return true
+}
+
+// setAside has n more loans not count against the limit.
+func (s *Search) setAside(n int) {
+	s.stall.aside += n
+	s.maxSize -= n
 }
 
 // unblock answers Step when only the limit keeps callers waiting. It lets one of

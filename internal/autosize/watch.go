@@ -1,6 +1,9 @@
 package autosize
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// The search looks at the pool this many holds apart, between shortestSlot and longestWatch.
@@ -15,8 +18,11 @@ const (
 	longestPause = time.Minute
 )
 
-// A watcher spaces out the climbs that come to nothing, as each makes callers wait.
+// A watcher decides when to climb again. It spaces out the climbs that come to
+// nothing, as each makes callers wait.
 type watcher struct {
+	knee   float64       // the limit that was lifted, if it was a tuned one
+	alarm  float64       // the cost that started the last climb
 	pause  time.Duration // after the next lifting of the limit; 0 once tuning has met a queue
 	resume time.Duration // no climb starts before this
 	doubts float64       // for how many holds loans have seemed long by nature
@@ -26,6 +32,10 @@ type watcher struct {
 func (s *Search) lift(now time.Duration) {
 	w := &s.watcher
 	w.resume, w.pause = now+w.pause, min(max(firstPause, 4*w.pause), longestPause)
+	w.knee = math.Inf(1)
+	if s.stage == tuning {
+		w.knee = s.centre
+	}
 	s.stage = watching
 	s.startWatch(now)
 }
@@ -53,8 +63,8 @@ func (s *Search) watch(now time.Duration) {
 	case w.doubts > 0 && s.cost == 0:
 		s.cost = m.bound(1)
 	case crowded && now >= w.resume && (w.doubts == 0 || w.doubts > mostDoubts):
-		s.blockedAt, w.doubts = now, 0
-		s.startClimb(now, needed)
+		s.blockedAt, w.doubts, w.alarm = now, 0, m.bound(2)
+		s.startClimb(now, min(needed, w.knee))
 		return
 	case m.done >= enoughLoans && (m.open() < 2 || m.bound(2) < s.cost/2):
 		s.cost = m.bound(1)
