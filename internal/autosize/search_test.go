@@ -109,7 +109,7 @@ func TestTheCentreMovesUpOnlyForMoreWork(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		above sample
-		want  float64
+		want  int
 	}{
 		"loans are no slower":   {slot(12, 10*ms, true), 1},
 		"the same work is done": {slot(12, 12*ms, true), -1},
@@ -118,6 +118,6 @@ func TestTheCentreMovesUpOnlyForMoreWork(t *testing.T) {
 		"no more were open":     {slot(10, 20*ms, true), 0},
 	} {
 		below, tuner := slot(10, 10*ms, true), tuner{length: shortestSlot, above: c.above}
-		assert.EqualValues(t, c.want, cmp.Compare(tuner.compare(11, &below), 1), name)
+		assert.Equal(t, c.want, cmp.Compare(tuner.compare(11, &below), 1), name)
 	}
 }
