@@ -53,7 +53,7 @@ func (m *sample) measured(hurried bool) (doubt float64, ok bool) {
 // climb ends the current step if it can, and chooses what comes next.
 func (s *Search) climb(now time.Duration) {
 	c, m := &s.climber, &s.sample
-	if s.stall.lentAt < s.since {
+	if s.stall.lentAt <= s.since && s.open > s.limit() {
 		s.sample = newSample(now) // the loans of a higher limit have yet to end
 		return
 	}
@@ -70,10 +70,10 @@ func (s *Search) climb(now time.Duration) {
 		s.passedKnee(now)
 	case m.done == 0:
 		s.startStep(now, s.centre)
-	case c.from > firstLimit && (long || m.bound(-2) > 2*s.watcher.alarm):
+	case c.from > firstLimit && long:
 		s.startClimb(now, firstLimit) // the first loans to end made the crowd look smaller than it is
 	case long, // further steps would keep callers waiting too long
-		s.cost == 0 && hurried, // a first load that builds up gradually can be watched instead
+		s.cost == 0 && hurried && c.last.done == 0, // a first load that builds up gradually can be watched instead
 		m.carried() && (s.cost == 0 || m.bound(-2) <= congested*s.cost):
 		s.cost = m.bound(1)
 		s.lift(now)
@@ -82,7 +82,7 @@ func (s *Search) climb(now time.Duration) {
 		s.startTuning(now, min(s.centre, 2*m.open()-m.standing()), *m)
 	default:
 		c.base, c.last = min(c.base, m.bound(doubt)), *m
-		s.startStep(now, max(s.centre, climbFactor*m.open()))
+		s.startStep(now, max(s.centre, climbFactor*min(s.centre, m.open())))
 	}
 }
 

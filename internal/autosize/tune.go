@@ -144,7 +144,7 @@ func (s *Search) startSlot(now time.Duration, loans float64) {
 
 // tune ends a slot.
 func (s *Search) tune(now time.Duration) {
-	t, m, factor := &s.tuner, &s.sample, 1.0
+	t, m, was := &s.tuner, &s.sample, s.centre
 	switch {
 	case m.done >= firstLimit && m.bound(-2) > upheaval*s.cost && !m.carried():
 		s.hold = m.hold()
@@ -153,8 +153,7 @@ func (s *Search) tune(now time.Duration) {
 	case t.phase == above:
 		t.above = *m
 	case t.phase == below && m.ended > 0:
-		factor = t.compare(s.centre, m)
-		s.moveTo(s.centre * factor)
+		s.moveTo(s.centre * t.compare(s.centre, m))
 		if !t.above.carried() {
 			s.watcher.pause = 0
 		}
@@ -166,6 +165,6 @@ func (s *Search) tune(now time.Duration) {
 	if m.done > 0 && m.blocked() {
 		s.cost += (m.cost() - s.cost) / 3
 	}
-	s.cost *= max(1, factor) // what a move itself does is no upheaval
+	s.cost *= max(1, s.centre/was) // what a move itself does is no upheaval
 	s.startSlot(now, m.ended)
 }

@@ -22,7 +22,6 @@ const (
 // nothing, as each makes callers wait.
 type watcher struct {
 	knee   float64       // the limit that was lifted, if it was a tuned one
-	alarm  float64       // the cost that started the last climb
 	pause  time.Duration // after the next lifting of the limit; 0 once tuning has met a queue
 	resume time.Duration // no climb starts before this
 	doubts float64       // for how many holds loans have seemed long by nature
@@ -63,7 +62,7 @@ func (s *Search) watch(now time.Duration) {
 	case w.doubts > 0 && s.cost == 0:
 		s.cost = m.bound(1)
 	case crowded && now >= w.resume && (w.doubts == 0 || w.doubts > mostDoubts):
-		s.blockedAt, w.doubts, w.alarm = now, 0, m.bound(2)
+		s.blockedAt, w.doubts = now, 0
 		s.startClimb(now, min(needed, w.knee))
 		return
 	case m.done >= enoughLoans && (m.open() < 2 || m.bound(2) < s.cost/2):
