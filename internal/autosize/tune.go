@@ -40,6 +40,9 @@ type tuner struct {
 	reach  float64       // the mean hold, weighted by length, in seconds
 	above  sample        // the last slot above the centre
 
+	rested float64 // the last slot's cost, if it was at the centre, or 0
+	jitter float64 // the variance of the logarithm of the ratio of two such costs in a row
+
 	pull   float64 // the last comparison's verdict, from -1 for down to 1 for up
 	stride float64
 }
@@ -70,7 +73,7 @@ func (t *tuner) next(wall time.Time) time.Duration {
 	at, length := uint64(wall.UnixNano())+uint64(early), uint64(t.length)
 	p, left := phase(at/length%cycle), t.length+early-time.Duration(at%length)
 	t.extra = p >= resting
-	if t.pull < -0.3 {
+	if t.pull < -0.3 && t.length > shortestSlot {
 		p %= resting // too many loans make slots long, so there is no rest on the way down
 	}
 	if p == above && left > t.length*3/4 || p == below && t.phase == above && t.length == was {
@@ -79,6 +82,20 @@ func (t *tuner) next(wall time.Time) time.Duration {
 		t.phase = resting
 	}
 	return left
+}
+
+// note learns from a slot how long holds are, and how much the backend's speed
+// varies by itself, which the spread of holds within one slot does not show.
+func (t *tuner) note(m *sample) {
+	t.reach += (m.squares/m.sum - t.reach) / 3
+	before := t.rested
+	if t.rested = 0; t.phase == resting {
+		t.rested = m.cost()
+	}
+	if before > 0 && t.rested > 0 {
+		change := math.Log(t.rested / before)
+		t.jitter += (min(change*change, 0.1) - t.jitter) / 4
+	}
 }
 
 // compare returns the factor by which to move the centre, given the slot below it.
@@ -96,7 +113,7 @@ func (t *tuner) compare(centre float64, below *sample) float64 {
 		return 1
 	}
 	gain := 1 - math.Log(t.above.cost()/below.cost())/span
-	noise := (t.above.noise() + below.noise()) / (span * span)
+	noise := max(t.jitter, t.above.noise()+below.noise()) / (span * span)
 	// Loans that straddle two slots make them look alike, which passes for a gain.
 	gain -= worthwhile + t.reach/t.length.Seconds()/2
 	pull := max(-1, min(1, gain/math.Sqrt(0.1+2*noise))) / math.Sqrt(1+noise)
@@ -160,7 +177,7 @@ func (s *Search) tune(now time.Duration) {
 	}
 	if m.done > 0 {
 		s.hold += (m.hold() - s.hold) / 3
-		t.reach += (m.squares/m.sum - t.reach) / 3
+		t.note(m)
 	}
 	if m.done > 0 && m.blocked() {
 		s.cost += (m.cost() - s.cost) / 3
