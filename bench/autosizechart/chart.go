@@ -41,6 +41,7 @@ func (r results) panel(w workload, legend bool) (*plot.Plot, error) {
 	p.Title.Text, p.Title.Padding = w.title, 8
 	p.X.Label.Text, p.Y.Label.Text = "Fixed pool size", "Thousands a second"
 	p.Legend.Left, p.Legend.XOffs, p.Legend.YOffs, p.Legend.TextStyle.Font.Size = true, 8, 4, 10
+	p.Legend.Padding = 3
 	var ticks plot.ConstantTicks
 	for _, size := range sizes {
 		ticks = append(ticks, plot.Tick{Value: float64(size), Label: strconv.Itoa(size)})

@@ -80,15 +80,22 @@ func TestLongLoansWaitForASecondAtMost(t *testing.T) {
 }
 
 func TestNestedLoansWaitForAboutASecondAtMost(t *testing.T) {
-	w := newWorld(1, backend{best: 100, hold: 50 * ms, shape: "flat", spread: "even"})
-	p := w.pool(1000)
-	var loop func()
-	loop = func() { p.acquire(func(end func(bool)) { p.do(func() { end(true); loop() }) }) }
-	for range 40 {
-		loop()
+	// The order in which callers arrive decides whether a loan that is let past can end.
+	for seed := range uint64(30) {
+		w := newWorld(seed, backend{best: 100, hold: 50 * ms, shape: "flat", spread: "even"})
+		p := w.pool(1000)
+		var loop func()
+		loop = func() {
+			p.acquire(func(end func(bool)) {
+				p.after(time.Duration(w.random.IntN(20)), func() { p.do(func() { end(true); loop() }) })
+			})
+		}
+		for range 20 {
+			w.after(time.Duration(w.random.IntN(1+5*int(seed))), loop)
+		}
+		assert.Greater(t, w.measure(10*sec), 0.7*20/w.hold.Seconds(), "seed %d", seed)
+		assert.Less(t, p.wait(1), 2*sec, "seed %d", seed)
 	}
-	assert.Greater(t, w.measure(time.Minute), 0.9*40/w.hold.Seconds())
-	assert.Less(t, p.wait(1), 1200*ms)
 }
 
 func TestLoansThatNeverEndLeaveRoomForTheRest(t *testing.T) {

@@ -15,9 +15,10 @@ type stall struct {
 	lentAt  time.Duration // when the last loan began
 	movedAt time.Duration // when a loan last ended, or began within the limit
 
-	forced    bool          // a caller was let past the limit, and no loan has ended since
-	forcedAt  time.Duration // when the first such caller was
-	overtakes int           // how often in a row such a loan was the next to end
+	forced      bool          // a caller was let past the limit, and no loan has ended since
+	forcedAt    time.Duration // when the first such caller was
+	overtakes   int           // how often in a row such a loan was the next to end
+	nestedUntil time.Duration // having to let another past before this means that loans are nested
 
 	aside   int           // open loans that no longer count against the limit
 	asideAt time.Duration // they began before this
@@ -33,8 +34,12 @@ func (t *stall) lent(now time.Duration) {
 // ended reports whether the loans within the limit are there to stay: those that
 // are let past it keep ending first.
 func (t *stall) ended(now, held time.Duration) bool {
-	t.overtakes++
-	if !t.forced || now-held < t.forcedAt {
+	if t.forced && now-held >= t.forcedAt {
+		t.overtakes++
+	} else {
+		if t.overtakes > 0 && now-t.movedAt < longestBlock/20 {
+			t.nestedUntil = now + 2*longestBlock // this holder may have waited for the loan that was let past
+		}
 		t.overtakes = 0
 	}
 	t.movedAt, t.forced = now, false
@@ -63,7 +68,7 @@ func (s *Search) unblock(now time.Duration) (limit int, again time.Duration) {
 		forceAt = min(forceAt, t.movedAt+patience/2)
 	}
 	switch {
-	case now >= liftAt:
+	case now >= liftAt, now >= forceAt && now < t.nestedUntil && s.open <= s.limit():
 		s.lift(now)
 		return s.maxSize, never
 	case now < forceAt:

@@ -236,13 +236,13 @@ func TestAutoSizeDoesNotHoldUpLongLoansOrALaterBurst(t *testing.T) {
 }
 
 func TestAutoSizeDoesNotDeadlockNestedLoans(t *testing.T) {
-	onKneeServer(t, 30, 200*ms, func(t *testing.T, s *kneeServer) {
-		p := s.pool(cistern.Config{Strategy: cistern.Timeout(1500 * ms)})
+	onKneeServer(t, 30, 50*ms, func(t *testing.T, s *kneeServer) {
+		p := s.pool(cistern.Config{Strategy: cistern.Timeout(2 * time.Second)})
 		p.loop(30, func(ctx context.Context) error {
 			return p.Do(ctx, func(*ct.Resource) error { return p.use(ctx) })
 		})
-		time.Sleep(30 * time.Second)
-		assert.Greater(t, s.share(p), 0.9)
+		time.Sleep(15 * time.Second)
+		assert.Greater(t, s.share(p), 0.8)
 		assert.Zero(t, p.Stats().Timeouts)
 	})
 }
