@@ -244,7 +244,7 @@ func (r Pooled[T]) endWithCheck() *job[T] {
 
 // convoyHold is the hold below which handing over to a waiter costs more than the
 // loan itself. Such callers, left alone, keep each other queueing for ever.
-const convoyHold = 250 * time.Nanosecond
+const convoyHold = time.Microsecond
 
 // handBack takes the lock to end a loan that is marked as ending. It returns the
 // check that it started for Ping, if any.
