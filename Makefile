@@ -32,12 +32,11 @@ cross:
 
 # The headline benchmark, and the README's chart. Run it on a quiet machine.
 bench:
-	bench/run cycle 30 -bench Cycle -benchtime 100ms
+	bench/run cycle 12 -bench Cycle -benchtime 200ms
 	cd bench && go run ./report -chart ../docs/benchmark.svg results/cycle.txt
 
-# Everything else in docs/performance.md; about twenty minutes.
+# Everything else in docs/performance.md; about seven minutes.
 bench-all:
-	bench/run paths 6 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 200ms
-	bench/run once 6 -bench 'Load|Share|Sweep|Shrink|Memory' -benchtime 1x
-	bench/run servers 10 -bench 'Postgres|Redis' -benchtime 1x
-	cd bench && go run ./report results/paths.txt results/once.txt results/servers.txt
+	bench/run paths 3 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 100ms
+	bench/run once 1 -bench 'Load|Share|Sweep|Shrink|Memory' -benchtime 1x
+	cd bench && go run ./report results/paths.txt results/once.txt
