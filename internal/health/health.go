@@ -38,6 +38,7 @@ func (r *Record) CheckedAt() clock.Instant { return r.checkedAt }
 type Check struct {
 	started  clock.Instant
 	among    int // the checks that were running once it had started
+	answers  uint64
 	discards uint64
 	rounds   uint64
 	inRound  bool
@@ -52,6 +53,7 @@ type Monitor struct {
 
 	window     int
 	typical    clock.Mean
+	answers    uint64        // checks that ended before their time limit
 	answeredAt clock.Instant // when a check last ended before its time limit
 	silentAt   clock.Instant // when a check timed out, with no answer during or since it
 
@@ -88,7 +90,7 @@ func (m *Monitor) Begin(now clock.Instant, running int) Check {
 	if running == 0 {
 		m.window = min(m.window, firstWindow)
 	}
-	return Check{started: now, among: running + 1, discards: m.discards, rounds: m.rounds, inRound: m.inRound}
+	return Check{started: now, among: running + 1, answers: m.answers, discards: m.discards, rounds: m.rounds, inRound: m.inRound}
 }
 
 // Passed notes a check that passed. It reports whether that proves anything, which
@@ -108,11 +110,15 @@ func (m *Monitor) Passed(c Check, now clock.Instant) bool {
 // a pass widens the window, as a failure may not have reached the backend at all.
 func (m *Monitor) answered(c Check, now clock.Instant) (fits int) {
 	m.answeredAt, m.silentAt = now, clock.Never
-	fits = int(min(math.Ceil(float64(c.among)*0.75*float64(m.timeout)/float64(max(1, now-c.started))), math.MaxInt32))
-	if fits <= c.among {
-		m.window = min(m.window, fits)
+	m.answers++
+	inTime := func(checks int) int {
+		return int(min(math.Ceil(float64(checks)*0.75*float64(m.timeout)/float64(max(1, now-c.started))), math.MaxInt32))
 	}
-	return fits
+	if most := inTime(c.among); most <= c.among {
+		m.window = min(m.window, most)
+	}
+	// It may have got ahead of the checks beside it, so only those that were answered count.
+	return inTime(min(c.among, int(m.answers-c.answers)))
 }
 
 // Failed notes a check that failed, of a resource created at the given instant.
