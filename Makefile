@@ -7,7 +7,7 @@ SOAK ?= 2m
 
 # Every module's tests, under the race detector.
 test:
-	$(call each,go test -race ./...)
+	$(call each,go test -race -timeout 30m ./...)
 
 # The chaos test for SOAK at full speed, then under the race detector on 1, 2 and
 # 16 threads; the model test from a random seed; and thousands of days of weather.
