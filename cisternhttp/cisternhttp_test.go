@@ -60,6 +60,45 @@ func TestThePageAndItsJSONShowEachPool(t *testing.T) {
 	})
 }
 
+func TestTheJSONKeepsItsReleasedFields(t *testing.T) {
+	pool := newPool(t, "db", 1, nil)
+	forget(t, pool, 1)
+	var got struct {
+		Pools []struct {
+			Stats, Advice map[string]any
+			Sites         []map[string]any
+		}
+	}
+	require.NoError(t, json.Unmarshal([]byte(get(cisternhttp.Handler(pool), "/?format=json")), &got))
+	p := got.Pools[0]
+	for fields, object := range map[string]any{
+		"Name MaxSize MinIdle Total Idle InUse Creating Checking Destroying Stuck Waiting":                   p.Stats,
+		"Acquired Waited Timeouts Rejected Canceled Failed Exhausted Created CreateFailures":                 p.Stats,
+		"Destroyed DestroyedBy Detached Leaked Reclaimed LastError LastErrorAt WaitTime HoldTime CreateTime": p.Stats,
+		"Count Sum P50 P90 P99 Max":                                        p.Stats["WaitTime"],
+		"Diagnosis Evidence NextStep Rate Hold Load WaitShare Size Period": p.Advice,
+		"Stack Loans Line Oldest Newest":                                   p.Sites[0],
+	} {
+		for field := range strings.FieldsSeq(fields) {
+			assert.Contains(t, object, field)
+		}
+	}
+}
+
+func TestTheStackThatOpensIsTheOneThatTheAdviceNames(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := newPool(t, "db", 10, nil)
+		h := cisternhttp.Handler(pool)
+		forget(t, pool, 2)
+		time.Sleep(time.Second)
+		forget(t, pool, 3)
+		time.Sleep(2 * time.Minute)
+		text := page(t, h)
+		assert.Equal(t, 1, strings.Count(text, " open>"))
+		assert.Regexp(t, ` open>\s*<summary><b>3</b> held`, text)
+	})
+}
+
 func TestNamesAndErrorsStayText(t *testing.T) {
 	const markup = `"><script>alert(1)</script>`
 	pool := newPool(t, markup, 1, errors.New(markup+" refused"))

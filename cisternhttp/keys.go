@@ -19,8 +19,8 @@ const mostKeys = 20
 // only a few counters for each.
 type keys struct {
 	parts  func() iter.Seq[cistern.Stats]
-	byName map[string]*key
-	readAt time.Time // zero before the first reading
+	byName map[string][]*key // keys that print alike are told apart by their order
+	readAt time.Time         // zero before the first reading
 }
 
 // A key has two marks, so that the older is from half a minute to a minute old.
@@ -99,11 +99,11 @@ type troubledKey struct {
 func (k *troubledKey) Unserved() int64 { return unserved(&k.now.Stats) - unserved(&k.before.Stats) }
 
 func (ks *keys) read(at time.Time) *keyReport {
-	report, live := new(keyReport), make(map[string]*key, len(ks.byName))
+	report, live := new(keyReport), make(map[string][]*key, len(ks.byName))
 	now := &snapshot{at: at}
 	for now.Stats = range ks.parts() {
-		k := ks.advance(now)
-		live[now.Name] = k
+		k := ks.advance(now, len(live[now.Name]))
+		live[now.Name] = append(live[now.Name], k)
 		report.Live++
 		if v, troubled := k.examine(now); troubled {
 			report.add(troubledKey{v, k.episode.Since})
@@ -113,9 +113,13 @@ func (ks *keys) read(at time.Time) *keyReport {
 	return report
 }
 
-// advance returns a key's record, with its marks brought up to date.
-func (ks *keys) advance(now *snapshot) *key {
-	k, present := ks.byName[now.Name], markOf(now)
+// advance returns the record of the nth key of a name, with its marks brought up to date.
+func (ks *keys) advance(now *snapshot, nth int) *key {
+	var k *key
+	if known := ks.byName[now.Name]; nth < len(known) {
+		k = known[nth]
+	}
+	present := markOf(now)
 	switch {
 	case ks.readAt.IsZero():
 		return &key{older: present, newer: present}

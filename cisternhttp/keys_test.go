@@ -16,6 +16,7 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/cisternhttp"
+	ct "github.com/cistern/cistern/cisterntest"
 	"github.com/cistern/cistern/keyed"
 )
 
@@ -153,5 +154,35 @@ func TestAKeyThatWasForgottenStartsAfresh(t *testing.T) {
 		s.down.Store(1)
 		s.run(4, 3, brief)
 		assert.Equal(t, 1, alone(t, s.page, "db").Keys.Troubled)
+	})
+}
+
+// A token is a key that hides its value, so all of them have one name.
+type token int
+
+func (token) String() string { return "hidden" }
+
+func TestKeysThatShareANameAreJudgedApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var backends [8]ct.Fake
+		pool, err := keyed.New(func(key token) cistern.Factory[*ct.Resource] { return backends[key].Factory() }, cistern.Config{Logger: quiet})
+		require.NoError(t, err)
+		defer pool.Close(t.Context())
+		h := cisternhttp.Handler(pool)
+		troubledAfter := func(seconds int) int {
+			for i := range seconds * len(backends) {
+				_ = pool.Do(t.Context(), token(i%len(backends)), func(*ct.Resource) error { return nil })
+				time.Sleep(time.Second / time.Duration(len(backends)))
+			}
+			return alone(t, h, "default").Keys.Troubled
+		}
+		for key := range 3 {
+			backends[key].On(ct.OpNew, ct.Fail(errRefused))
+		}
+		assert.Equal(t, 3, troubledAfter(20))
+		for key := range 3 {
+			backends[key].On(ct.OpNew, nil)
+			assert.Equal(t, 2-key, troubledAfter(70))
+		}
 	})
 }

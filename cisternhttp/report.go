@@ -8,7 +8,6 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/internal/callsite"
-	"github.com/cistern/cistern/sizing"
 )
 
 // A report is one pool's part of the page. The template calls its methods.
@@ -28,10 +27,8 @@ func (v *verdict) Stats() *cistern.Stats { return &v.now.Stats }
 // Trend is which way the present trouble is going.
 func (r *report) Trend() trend { return r.history.trend(r.Episode.Since) }
 
-// BlamesLoans reports whether the oldest stack is worth opening unasked.
-func (r *report) BlamesLoans() bool {
-	return r.Advice.Diagnosis == sizing.Leak || r.Advice.Diagnosis == sizing.SlowHolders
-}
+// Blamed is the index of the site that the advice names, or -1. Its stack opens unasked.
+func (r *report) Blamed() int { return callsite.NamedIn(r.Advice.NextStep, r.OldestSites()) }
 
 // A bar is a count drawn to scale; Start and Width are percentages.
 type bar struct {

@@ -71,33 +71,48 @@ func advise(before, now *snapshot, loans []cistern.Loan) verdict {
 	return verdict{Advice: sizing.Advise(before.Stats, now.Stats, now.at.Sub(before.at), loans), before: before, now: now}
 }
 
-// judge goes by the last minute, but for two cases. Trouble that has just begun can
-// be lost in a good minute, and a quiet minute has too few loans to measure.
+// judge goes by the last minute, except in two cases. Trouble that has just begun can
+// be lost in a good minute, and a quiet minute has too few callers to go by.
 func judge(past snapshots, now *snapshot, loans []cistern.Loan) verdict {
-	v := advise(past.within(window, now), now, loans)
+	minute := advise(past.within(window, now), now, loans)
 	if recent := past.within(2*interval, now); now.Waiting > 0 || unserved(&now.Stats) > unserved(&recent.Stats) {
-		if sudden := advise(recent, now, loans); sudden.severity() > v.severity() {
+		if sudden := advise(recent, now, loans); sudden.severity() > minute.severity() {
 			return sudden
 		}
 	}
-	if v.Advice.Diagnosis == sizing.TooLittleData {
-		return judgeQuiet(past, v, loans)
+	switch start := minute.before; {
+	case minute.Advice.Diagnosis != sizing.TooLittleData:
+		return minute
+	case now.Acquired == start.Acquired && failures(&now.Stats) > failures(&start.Stats):
+		return judgeUnserved(past, minute, loans)
+	default:
+		return judgeQuiet(past, minute, loans)
 	}
-	return v
+}
+
+// judgeUnserved is for a quiet minute in which nobody was served and something failed.
+// One failure proves little, so it looks back to when the pool last served a caller.
+func judgeUnserved(past snapshots, minute verdict, loans []cistern.Loan) verdict {
+	firstUnserved := slices.IndexFunc(past, func(s *snapshot) bool { return s.Acquired == minute.now.Acquired })
+	if v := advise(past[max(0, firstUnserved-1)], minute.now, loans); v.Advice.Diagnosis == sizing.FailingBackend {
+		return v
+	}
+	return judgeQuiet(past, minute, loans)
 }
 
 // judgeQuiet looks further back than the minute, but never as far as an earlier
-// failure, which is over. A quiet spell is no peak, so it shows no pool to be oversized.
+// failure, which is over. It calls no pool oversized, as a quiet spell is not its peak.
 func judgeQuiet(past snapshots, minute verdict, loans []cistern.Loan) verdict {
-	start, now := minute.before, minute.now
+	start, recent, now := minute.before, past.within(2*interval, minute.now), minute.now
 	calm := slices.IndexFunc(past, func(s *snapshot) bool { return failures(&s.Stats) == failures(&start.Stats) })
 	v := advise(past[calm], now, loans)
 	served := now.Acquired - v.before.Acquired
-	hungUp := now.Canceled - now.Deadlines - (start.Canceled - start.Deadlines)
+	keptWaiting := now.Waiting > 1 || (now.Waiting > 0 && recent.Waiting > 0 && now.Acquired == recent.Acquired)
+	hungUp := now.Canceled - now.Deadlines - (start.Canceled - start.Deadlines) // which is no fault of the pool's
 	switch {
 	case now.Exhausted > start.Exhausted && v.severity() > fine:
 		return v
-	case served <= 0 || now.Waiting > 1 || failures(&now.Stats)-failures(&start.Stats) > hungUp:
+	case served <= 0 || keptWaiting || failures(&now.Stats)-failures(&start.Stats) > hungUp:
 		return minute
 	}
 	v.Advice.Diagnosis, v.Advice.NextStep, v.Advice.Size = sizing.Healthy, "Nothing to do.", now.MaxSize
@@ -144,11 +159,13 @@ func (v *verdict) Mood() string {
 	return [...]string{fine: "good", poor: "poor", bad: "bad"}[v.severity()]
 }
 
-// An episode is a pool's latest unbroken spell of trouble, if it has had one.
+// An episode is a pool's latest spell of trouble, if it has had one.
 type episode struct {
 	Diagnosis sizing.Diagnosis // the latest
 	Since     time.Time
 	Until     time.Time // zero while it lasts
+
+	served int64 // Stats.Acquired when the trouble was last seen
 }
 
 // Lasts reports whether the pool is in trouble now.
@@ -161,10 +178,13 @@ func (e *episode) note(v *verdict, loans []cistern.Loan) {
 		}
 		return
 	}
-	if !e.Lasts() {
-		*e = episode{Since: v.now.at}
+	// Where callers are rare, trouble is out of sight between them. It is still the same
+	// spell if nobody has been served meanwhile.
+	resumes := e.Diagnosis == v.Advice.Diagnosis && e.served == v.now.Acquired && v.now.at.Sub(e.Until) < memory
+	if !e.Lasts() && !resumes {
+		e.Since = v.now.at
 	}
-	e.Diagnosis = v.Advice.Diagnosis
+	e.Diagnosis, e.Until, e.served = v.Advice.Diagnosis, time.Time{}, v.now.Acquired
 	if e.Diagnosis == sizing.Leak && len(loans) > 0 { // a leak began well before it could be told
 		if lent := v.now.at.Add(-loans[0].Held); lent.Before(e.Since) {
 			e.Since = lent

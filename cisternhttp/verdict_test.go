@@ -155,3 +155,48 @@ func TestClosedAndPausedPoolsSaySo(t *testing.T) {
 		assert.NotNil(t, s.look().Trouble, "it is trouble once somebody calls")
 	})
 }
+
+func TestAnOutageShowsAndKeepsItsStartHoweverSeldomCallersCome(t *testing.T) {
+	for name, creates := range map[string]ct.Step{"refused": ct.Fail(errRefused), "hanging": ct.Hang()} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const gap = 90 * time.Second
+				s := newService(t, cistern.Config{})
+				s.run(4*gap, gap, 10*ms)
+				began := time.Now()
+				s.backend(creates)
+				s.run(20*gap, gap, 10*ms)
+				s.run(10*time.Second, 10*time.Second, 10*ms)
+				got := s.look()
+				require.Equal(t, "failing backend", got.Advice.Diagnosis, got.Advice)
+				assert.WithinRange(t, got.Trouble.Since, began, began.Add(gap+10*time.Second))
+
+				s.backend(nil)
+				s.run(2*gap, gap, 10*ms)
+				s.run(10*time.Second, 10*time.Second, 10*ms)
+				assert.Equal(t, "healthy", s.look().Advice.Diagnosis)
+			})
+		})
+	}
+}
+
+func TestALoneCallerWhoIsKeptWaitingIsNotHealthy(t *testing.T) {
+	for holder, want := range map[string]string{"another pool of the quota": "undersized", "a long loan": "too little data"} {
+		t.Run(holder, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := cistern.Config{MaxSize: 1, Strategy: cistern.Block(), Quota: cistern.NewQuota(1)}
+				s := newService(t, c)
+				s.run(time.Minute, 2*time.Second, 10*ms)
+				if want == "undersized" {
+					ct.Borrow(t, ct.New(t, s.fake.Factory(), c))
+				} else {
+					ct.Borrow(t, s.pool)
+				}
+				s.run(20*time.Second, 20*time.Second, 10*ms)
+				got := s.look().Advice
+				assert.Equal(t, want, got.Diagnosis, got)
+				assert.Contains(t, got.Evidence, "The queue has 1 caller")
+			})
+		})
+	}
+}

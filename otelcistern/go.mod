@@ -2,7 +2,7 @@ module github.com/cistern/cistern/otelcistern
 
 go 1.26.0
 
-// For work in this repository; users get the version that is required above.
+// For work in this repository; users get the version that is required below.
 replace github.com/cistern/cistern => ../
 
 require (

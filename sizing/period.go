@@ -109,7 +109,8 @@ func (p *period) openOver(d time.Duration) (loans []cistern.Loan) {
 // full reports whether callers have met the pool's limit.
 func (p *period) full() bool { return p.exhausted > 0 || p.after.InUse >= p.limit }
 
-// losing reports whether more callers were turned away than may even wait.
+// losing reports whether the share of callers who were turned away is above the share
+// that may wait in a pool of the right size.
 func (p *period) losing() bool { return p.share(p.turnedAway) > targetWaitShare }
 
 // backedUp reports whether the queue would take a second or more to serve.
@@ -128,9 +129,10 @@ func (p *period) quotaBinds() bool {
 }
 
 // starved reports a lasting queue at a pool that has room but may not create. Stats
-// counts a wait for the quota only when it ends, and these may never.
+// counts a wait for the quota only when it ends, and these waits may never end.
 func (p *period) starved() bool {
 	s := p.after
 	hasRoom := s.Total == s.InUse && s.InUse < p.limit && s.CreateFailures == p.before.CreateFailures
-	return s.QuotaSize > 0 && hasRoom && (p.backedUp() || (s.InUse == 0 && s.Waiting > 1 && p.ended == 0))
+	lasting := s.Waiting > 1 || (s.Waiting > 0 && p.before.Waiting > 0 && p.elapsed >= time.Second)
+	return s.QuotaSize > 0 && hasRoom && (p.backedUp() || (s.InUse == 0 && p.ended == 0 && lasting))
 }

@@ -74,6 +74,22 @@ func Busiest(sites []Site) string {
 	return cmp.Or(strings.Join(names, " < "), unrecorded)
 }
 
+// NamedIn returns the index of the site that a text with the result of [Busiest] names
+// to the greatest depth, or -1 if it names none. A tie goes to the oldest.
+func NamedIn(text string, sites []Site) int {
+	best, deepest := -1, 0
+	for i, site := range sites {
+		n := 0
+		for n < depth && site.frame(n) != "" && strings.Contains(text, site.frame(n)) {
+			n++
+		}
+		if n > deepest {
+			best, deepest = i, n
+		}
+	}
+	return best
+}
+
 // A branch is the sites that have the same frame at some depth.
 type branch struct {
 	frame string

@@ -39,3 +39,11 @@ func TestTheBusiestLineIsNamedWithItsCallers(t *testing.T) {
 	}
 	assert.Contains(t, callsite.Busiest(callsite.Group(loans("- -"))), "no stack was recorded")
 }
+
+func TestTheSiteThatATextNamesIsFoundAgain(t *testing.T) {
+	for words, want := range map[string]int{"Mx Mx La Lb Lc": 1, "hMx hMx hLa hLb hLc": 1, "Lb Lax Lax": 1, "- L": 1, "- -": -1} {
+		sites := callsite.Group(loans(words))
+		assert.Equal(t, want, callsite.NamedIn("at "+callsite.Busiest(sites)+".", sites), words)
+		assert.Equal(t, -1, callsite.NamedIn("Nothing to do.", sites), words)
+	}
+}
