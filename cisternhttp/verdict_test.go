@@ -59,10 +59,10 @@ func TestAGoodMinuteHidesNoOverloadThatHasJustBegun(t *testing.T) {
 	})
 }
 
-func TestThreeGoodDaysHideNoOutage(t *testing.T) {
+func TestALongGoodSpellHidesNoOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, cistern.Config{})
-		s.run(72*time.Hour, time.Minute, 20*ms)
+		s.run(6*time.Hour, 5*time.Second, 20*ms)
 		s.backend(ct.Fail(errRefused))
 		s.run(2*time.Second, 100*ms, 20*ms)
 		got := s.look()
