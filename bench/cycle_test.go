@@ -74,11 +74,13 @@ func cycles(goroutines int, work func(*conn)) func(*testing.B, use) {
 	}
 }
 
-// settle takes a pool past its first loans. Cistern records the stacks of a few
-// thousand at any pace, which a service pays for once.
+// firstLoans are made before the timing starts. Cistern records the stacks of a few
+// thousand at any pace, which a service pays for once. BenchmarkRecorded times those.
+const firstLoans = 10_000
+
 func settle(b *testing.B, goroutines int, use use, work func(*conn)) {
 	together.Run(goroutines, func(int) {
-		for range 10_000 / goroutines {
+		for range firstLoans / goroutines {
 			assert.NoError(b, use(b.Context(), work))
 		}
 	})
@@ -103,6 +105,7 @@ func BenchmarkCycle(b *testing.B) {
 	// The first loans yield, which builds a queue that a pool may never clear.
 	versus(b, "64-from-a-queue", contenders, s, func(b *testing.B, use use) {
 		var started atomic.Int32
+		settle(b, 1, use, nil)
 		spread(b, 64, func(ctx context.Context) error {
 			if started.Load() < 1000 {
 				started.Add(1)

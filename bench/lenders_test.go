@@ -101,11 +101,17 @@ func (p borrower[L]) lap(b *testing.B, loans []L) {
 	}
 }
 
-func (p borrower[L]) warm(b *testing.B, n int) { p.lap(b, make([]L, n)) }
+// warm has the pool create n resources, and takes it past its first loans.
+func (p borrower[L]) warm(b *testing.B, n int) {
+	loans := make([]L, n)
+	for range 1 + firstLoans/n {
+		p.lap(b, loans)
+	}
+}
 
 func (p borrower[L]) holdMany(b *testing.B, n int) {
 	loans := make([]L, n)
-	p.lap(b, loans)
+	p.warm(b, n)
 	b.ResetTimer()
 	for left := b.N; left > 0; left -= n {
 		p.lap(b, loans[:min(left, n)])
@@ -114,6 +120,8 @@ func (p borrower[L]) holdMany(b *testing.B, n int) {
 
 func (p borrower[L]) releaseElsewhere(b *testing.B) {
 	loans := make(chan L, 100)
+	p.warm(b, 1)
+	b.ResetTimer()
 	together.Run(2, func(i int) {
 		if i == 0 {
 			for l := range loans {
@@ -141,8 +149,8 @@ func (p borrower[L]) discardAll(b *testing.B, n int) {
 // relay keeps n loans open until the benchmark ends. Each call of next ends the
 // oldest and begins another.
 func (p borrower[L]) relay(b *testing.B, n int) (next func()) {
-	p.warm(b, n)
 	ctx, loans, oldest := b.Context(), make([]L, n), 0
+	p.lap(b, loans)
 	for i := range loans {
 		loans[i] = p.must(b)
 	}

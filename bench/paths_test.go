@@ -51,6 +51,7 @@ func background(b *testing.B, fn func()) {
 func BenchmarkCalls(b *testing.B) {
 	measure(b, "do", "cistern", func(b *testing.B) {
 		p := ten.cistern(b)
+		settle(b, 1, useOf(p), nil)
 		spread(b, 1, func(ctx context.Context) error { return p.Do(ctx, func(*conn) error { return nil }) })
 	})
 	versus(b, "do", fastest[1:], ten, cycles(1, func(*conn) {}))
@@ -59,7 +60,7 @@ func BenchmarkCalls(b *testing.B) {
 		hit := name == "try-hit"
 		measure(b, name, "cistern", func(b *testing.B) {
 			p := setup{size: 1}.cistern(b)
-			if fill(b, useOf(p), 1); !hit {
+			if settle(b, 1, useOf(p), nil); !hit {
 				hold(b, useOf(p))
 			}
 			spread(b, 1, func(context.Context) error {
