@@ -17,6 +17,7 @@ func (s *Stock[V]) Claim() (it *Item[V], l loanstate.Loan, now clock.Instant) {
 	if channel == nil {
 		return nil, 0, 0
 	}
+	now = s.clock.Now()
 	for only := s.only.Load(); ; {
 		if it = only; it == nil && !s.rotate {
 			it, _ = s.shortcut.Get().(*Item[V])
@@ -27,7 +28,7 @@ func (s *Stock[V]) Claim() (it *Item[V], l loanstate.Loan, now clock.Instant) {
 			}
 		}
 		if state := it.State.Load(); state.Claimable() {
-			l, now = state.Loan()+1, s.clock.Now()
+			l = state.Loan() + 1
 			usable := now < it.claimUntil.Load() && now < it.trustedUntil.Load() && uint64(l) <= it.lastClaim.Load()
 			// The time is written first, so that whoever sees the loan sees its time too.
 			if usable && it.lentAt.Advance(now, s.precision) && it.State.Claim(state) {
