@@ -17,8 +17,8 @@ import (
 // always the same number of frames up. It takes no lock if a resource circulates.
 func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err error) {
 	if err = ctx.Err(); err == nil {
-		if it, loan, now := p.stock.Claim(); it != nil {
-			r = Pooled[T]{entry: it.Value, loan: loan, borrowedAt: now}
+		if token, loan, now := p.stock.Claim(); token != nil {
+			r = Pooled[T]{token: token, loan: loan, borrowedAt: now}
 			if p.tracer.Wants(now, r.seed()) {
 				r.weight = p.record(r, 0)
 			}
@@ -52,7 +52,7 @@ type request[T any] struct {
 // complete finishes an acquire that has a claimed loan to prepare, or no loan yet.
 // ended says that the context had ended before the call.
 func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended bool) (Pooled[T], error) {
-	if a := p.adoption; a != nil && r.entry == nil {
+	if a := p.adoption; a != nil && r.token == nil {
 		if !a.door.Enter() {
 			return r, vacancy.ErrForgotten
 		}
@@ -67,7 +67,7 @@ func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended b
 		err = p.endedError(ctx)
 	}
 	for err == nil {
-		if r.entry == nil || broken != nil {
+		if r.token == nil || broken != nil {
 			if r, err = req.takeTurn(r, broken); err != nil {
 				break
 			}
@@ -95,8 +95,8 @@ func (p *Pool[T]) record(r Pooled[T], extra int) uint32 {
 	if decision.Frames > 0 {
 		var counters trace.Counters
 		runtime.Callers(4+extra, counters[:decision.Frames])
-		r.entry.item.NoteLent(r.borrowedAt)
-		r.entry.note.Write(r.loan, &counters)
+		r.token.NoteLent(r.borrowedAt)
+		r.entry().note.Write(r.loan, &counters)
 	}
 	if decision.Review {
 		now := p.lock()
@@ -120,13 +120,13 @@ func (req *request[T]) prepare(r Pooled[T]) (err error) {
 			_, _ = req.takeTurn(r, err)
 		}
 	}()
-	err, returned = p.factory.Prepare(req.ctx, r.entry.value), true
+	err, returned = p.factory.Prepare(req.ctx, r.entry().value), true
 	switch {
 	case err != nil:
 	case req.queued:
 		now := p.lock()
 		p.counters.servedAfter(req.waited)
-		p.queue.prepared(r.entry, now)
+		p.queue.prepared(r.entry(), now)
 		p.unlock(now)
 	default:
 		p.counters.prepared.Add(1)
@@ -162,7 +162,7 @@ func (req *request[T]) takeTurn(r Pooled[T], broken error) (Pooled[T], error) {
 	case err != nil:
 		req.waited = err.Waited
 		return r, err.withContext(req.ctx, &p.counters)
-	case r.entry == nil:
+	case r.token == nil:
 		return r, ErrExhausted // a miss of TryAcquire
 	}
 	return r, nil
@@ -173,7 +173,7 @@ func (req *request[T]) takeTurn(r Pooled[T], broken error) (Pooled[T], error) {
 // every one would cause an endless loop of creates.
 func (req *request[T]) giveUpBroken(w *waiter[T], r Pooled[T], err error, retry bool, now instant) bool {
 	p := req.pool
-	e := r.entry
+	e := r.entry()
 	p.queue.prepared(e, now)
 	if _, reclaimed := e.item.State.BeginEnding(r.loan); !reclaimed {
 		p.stock.EndLoan(&e.item, now)

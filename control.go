@@ -39,7 +39,7 @@ func (p *Pool[T]) Ping(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case r.entry.proven > began:
+		case r.entry().proven > began:
 			r.Release()
 			return nil
 		case p.factory.Validate == nil:

@@ -138,7 +138,7 @@ func (m *creator[T]) create(n int, u urgency, predecessor *entry[T], now instant
 		if !p.capacity.take(quota.Want{Places: n - started, Claim: p.member.claim(u, now)}, now) {
 			break
 		}
-		e := &entry[T]{pool: p, ordered: p.history.next()}
+		e := &entry[T]{ordered: p.history.next()}
 		p.jobs.launch(&job[T]{kind: creating, entry: e, attempt: m.pacer.Started(now, places), predecessor: predecessor}, u == forCallers, now)
 		p.queue.ForgetMiss()
 		p.keeper.wakeBy(clock.Add(now, m.pacer.Reliance(now)))
@@ -219,7 +219,7 @@ func (m *creator[T]) admit(j *job[T], took time.Duration, now instant) {
 	m.pacer.Succeeded(j.attempt, took, m.resources(now))
 	create, _ := m.pacer.Typical()
 	e.life = lifespan.New(now, p.config.MaxLifetime, j.expires, p.config.MaxUses, create)
-	e.item.Init(e, now)
+	e.item.Init(e, p.newTag(e), now)
 	p.checker.vouch(e, now)
 	p.keeper.allowFor(j.expires - now)
 	p.keeper.sweepBy(e.life.RenewAt())

@@ -241,7 +241,7 @@ func (p *Pool[T]) lend(e *entry[T], now instant) Pooled[T] {
 	if p.config.Rotate && p.queue.Len() == 0 {
 		p.checker.checkPassedOver(now)
 	}
-	return Pooled[T]{entry: e, loan: loan, borrowedAt: now}
+	return Pooled[T]{token: e.item.Token, loan: loan, borrowedAt: now}
 }
 
 // mayCirculate reports whether loans may begin and end without the pool's seeing it.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"runtime/debug"
 	"time"
 
@@ -216,7 +215,6 @@ func (s *jobs[T]) perform(j *job[T]) (err error) {
 		}
 		j.made, j.expires = true, Never
 		e.closable, _ = any(e.value).(closable)
-		e.vetted, e.salt = p.factory.Reusable != nil || e.closable != nil || p.config.TrustUse, rand.Uint32()
 		if running = "Expires"; p.factory.Expires != nil {
 			j.expires = p.clock.Instant(p.factory.Expires(e.value))
 		}

@@ -27,8 +27,8 @@ type Pool[T any] struct {
 	adoption *adoption[T] // nil outside a keyed pool; set before the first caller
 
 	// stock has the idle and lent resources, and the buffered channel. Only its Claim
-	// and Return work without the lock.
-	stock stock.Stock[*entry[T]]
+	// and Offer work without the lock.
+	stock stock.Stock[*entry[T], tag[T]]
 
 	// mu guards the rest. It is taken only by lock, and before a quota's or the
 	// tracer's own. A function that needs it says so, or is given the instant that

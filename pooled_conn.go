@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"runtime"
 	"time"
 
@@ -29,16 +30,12 @@ import (
 //	                 destroying (a job) ◀────────────┘
 //
 // put destroys whatever may not be lent again, from any state. Every move is made
-// under the pool's lock, but for the stock's Claim and Return.
+// under the pool's lock, but for the stock's Claim and the token's Return.
 type entry[T any] struct {
-	// A loan that takes no lock touches only the first cache line, which ends in item.
-	pool      *Pool[T]
-	salt      uint32 // sets its loans apart from other entries' in the tracer's lottery
-	vetted    bool   // the holder has work to do as a loan ends
-	used      bool   // under the lock: it has come back from a loan, and is not yet reset or idle
-	preparing bool   // under the lock: it is lent to a waiter whose Prepare has not returned
-	leaked    bool   // under the lock: the open loan has been reported
-	item      stock.Item[*entry[T]]
+	used      bool // under the lock: it has come back from a loan, and is not yet reset or idle
+	preparing bool // under the lock: it is lent to a waiter whose Prepare has not returned
+	leaked    bool // under the lock: the open loan has been reported
+	item      stock.Item[*entry[T], tag[T]]
 
 	// These are fixed once the resource is created.
 	value    T
@@ -56,44 +53,58 @@ type entry[T any] struct {
 
 type closable interface{ IsClosed() bool }
 
+// A tag is what a lock-free loan needs to know of its entry. It travels in the token.
+type tag[T any] struct {
+	pool   *Pool[T]
+	entry  *entry[T]
+	salt   uint32 // sets its loans apart from other entries' in the tracer's lottery
+	vetted bool   // the holder has work to do as a loan ends
+}
+
+func (p *Pool[T]) newTag(e *entry[T]) tag[T] {
+	return tag[T]{p, e, rand.Uint32(), p.factory.Reusable != nil || e.closable != nil || p.config.TrustUse}
+}
+
 // Pooled stands for one loan of a resource; copies stand for the same loan.
 //
 // The first Release, Discard or Detach ends the loan. A later Release or Discard
 // does nothing, even if the resource has gone to someone else by then, and
 // neither does one on the zero Pooled. So a deferred Release is always safe.
 type Pooled[T any] struct {
-	entry      *entry[T]
+	token      *stock.Token[tag[T]]
 	loan       loanstate.Loan
 	borrowedAt instant
 	weight     uint32 // how many loans its hold time stands for; 0 if it is not timed
 }
 
-func (r Pooled[T]) seed() uint64 { return uint64(r.entry.salt)<<32 + uint64(r.loan) }
+func (r Pooled[T]) pool() *Pool[T]   { return r.token.Tag.pool }
+func (r Pooled[T]) entry() *entry[T] { return r.token.Tag.entry }
+func (r Pooled[T]) seed() uint64     { return uint64(r.token.Tag.salt)<<32 + uint64(r.loan) }
 
 // Value returns the resource. It panics if the holder has ended the loan.
 func (r Pooled[T]) Value() T {
-	if r.entry == nil || !r.entry.item.State.Load().IsOpen(r.loan) {
+	if r.token == nil || !r.token.State.Load().IsOpen(r.loan) {
 		panic("cistern: Value" + notOpen)
 	}
-	return r.entry.value
+	return r.entry().value
 }
 
 const notOpen = " called on a loan that has ended (released, discarded or detached) or never began"
 
 // BorrowedAt returns when the loan began.
 func (r Pooled[T]) BorrowedAt() time.Time {
-	if r.entry == nil {
+	if r.token == nil {
 		return time.Time{}
 	}
-	return r.entry.pool.clock.Time(r.borrowedAt)
+	return r.pool().clock.Time(r.borrowedAt)
 }
 
 // CreatedAt returns when the resource was created.
 func (r Pooled[T]) CreatedAt() time.Time {
-	if r.entry == nil {
+	if r.token == nil {
 		return time.Time{}
 	}
-	return r.entry.pool.clock.Time(r.entry.life.Born())
+	return r.pool().clock.Time(r.entry().life.Born())
 }
 
 // Release hands the resource back for reuse. It asks Factory.Reusable, and waits
@@ -119,7 +130,7 @@ func (r Pooled[T]) Detach() T {
 	if ours {
 		r.handBack(detach)
 	}
-	return r.entry.value
+	return r.entry().value
 }
 
 // A verdict says what becomes of a resource as its loan ends.
@@ -146,7 +157,7 @@ func (r Pooled[T]) use(fn func(T) error) error {
 			r.Discard()
 		}
 	}()
-	err := fn(r.entry.value)
+	err := fn(r.entry().value)
 	returned = true
 	r.release(err)
 	return err
@@ -154,59 +165,74 @@ func (r Pooled[T]) use(fn func(T) error) error {
 
 // release ends a loan whose work returned err. It takes no lock if the resource circulates.
 func (r Pooled[T]) release(err error) {
-	e := r.entry
-	if e == nil {
+	t := r.token
+	if t == nil {
 		return
 	}
-	p, begun := e.pool, e.vetted || err != nil
-	if begun {
-		if first, ours := r.beginEnding(); !first || !ours || !r.vet(err) {
-			return
-		}
-	}
-	// Nothing is written to the entry before one of these swaps has succeeded: a second
-	// release would race with the next holder.
-	if p.stock.Return(&e.item, r.loan, begun) {
-		if long := p.tracer.SeenLong(r.borrowedAt); long || r.weight != 0 || p.config.Observer.Released != nil {
-			now := p.clock.Now()
-			if r.weight <= 1 { // a busier pool has no use for it
-				e.item.NoteReturn(r.loan, now)
-			}
-			r.recordHold(now-r.borrowedAt, long, err == nil)
-		}
+	begun := t.Tag.vetted || err != nil
+	if begun && !r.vet(err) {
 		return
 	}
+	// Nothing is written before one of these swaps has succeeded: a second release would
+	// race with the next holder.
+	returned, mustList := t.State.Return(r.loan, begun)
+	if !returned {
+		r.releaseLocked(begun, err == nil)
+		return
+	}
+	p := t.Tag.pool
+	p.stock.Offer(t, mustList)
+	if long := p.tracer.SeenLong(r.borrowedAt); long || r.weight != 0 || p.config.Observer.Released != nil {
+		r.timeReturn(long, err == nil)
+	}
+}
+
+// releaseLocked is release for a resource that does not circulate.
+func (r Pooled[T]) releaseLocked(begun, ok bool) {
 	if !begun {
 		if first, ours := r.beginEnding(); !first || !ours {
 			return
 		}
 	}
-	if err == nil {
+	if ok {
 		r.handBack(reuse)
 	} else {
 		r.handBack(reuseFailed)
 	}
 }
 
+// timeReturn reads the clock for a loan that has ended without the lock.
+func (r Pooled[T]) timeReturn(long, ok bool) {
+	now := r.pool().clock.Now()
+	if r.weight <= 1 { // a busier pool has no use for it
+		r.entry().item.NoteReturn(r.loan, now)
+	}
+	r.recordHold(now-r.borrowedAt, long, ok)
+}
+
 // beginEnding reports whether this is the first call to end the loan, and if so,
 // whether the resource is still the holder's to hand back.
 func (r Pooled[T]) beginEnding() (first, ours bool) {
-	if r.entry == nil {
+	if r.token == nil {
 		return false, false
 	}
-	first, reclaimed := r.entry.item.State.BeginEnding(r.loan)
+	first, reclaimed := r.token.State.BeginEnding(r.loan)
 	if reclaimed {
-		held := r.entry.pool.clock.Now() - r.borrowedAt
-		r.entry.pool.config.logReturn(held, r.entry.note.Read(r.loan))
+		held := r.pool().clock.Now() - r.borrowedAt
+		r.pool().config.logReturn(held, r.entry().note.Read(r.loan))
 		r.recordHold(held, true, false)
 	}
 	return first, !reclaimed
 }
 
-// vet reports whether the resource is fit for another loan. If it is not, or the
-// question ends in a panic or Goexit, vet hands it back to be destroyed.
+// vet begins to end the loan, and reports whether the caller has a resource to hand
+// back for reuse. If the resource is unfit, or the question ends in a panic or Goexit,
+// vet hands it back to be destroyed.
 func (r Pooled[T]) vet(err error) (fit bool) {
-	e, p, v := r.entry, r.entry.pool, unusable
+	if first, ours := r.beginEnding(); !first || !ours {
+		return false
+	}
+	e, p, v := r.entry(), r.pool(), unusable
 	defer func() {
 		if fit {
 			return
@@ -249,7 +275,7 @@ const convoyHold = time.Microsecond
 // handBack takes the lock to end a loan that is marked as ending. It returns the
 // check that it started for Ping, if any.
 func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
-	e, p := r.entry, r.entry.pool
+	e, p := r.entry(), r.pool()
 	now := p.lock()
 	held, contended, leaked := max(0, now-r.borrowedAt), p.queue.Len() > 0, e.leaked
 	var leakedAt trace.Stack
@@ -298,7 +324,7 @@ func (r Pooled[T]) handBack(v verdict) (check *job[T]) {
 // recordHold takes in the length of a loan that has ended. long says that the pool
 // would have learned it even if the loan had not been picked to be timed.
 func (r Pooled[T]) recordHold(held time.Duration, long, ok bool) {
-	p := r.entry.pool
+	p := r.pool()
 	observe := p.config.Observer.Released
 	p.tracer.Ended(held, r.weight, long || (observe != nil && p.tracer.IsLong(held)), ok)
 	if observe != nil {

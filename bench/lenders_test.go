@@ -104,7 +104,7 @@ func (p borrower[L]) lap(b *testing.B, loans []L) {
 // warm has the pool create n resources, and takes it past its first loans.
 func (p borrower[L]) warm(b *testing.B, n int) {
 	loans := make([]L, n)
-	for range 1 + firstLoans/n {
+	for range 2 + firstLoans/n {
 		p.lap(b, loans)
 	}
 }

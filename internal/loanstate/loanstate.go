@@ -58,17 +58,14 @@ func (w *Word) Unlist() { w.bits.And(^uint64(listed)) }
 
 // Return ends loan l of a circulating resource. begun says whether the caller has
 // won BeginEnding. If mustList is set, the caller has to send the resource's reference.
+// It may also fail by a race with Unlist, and the loan then ends under the lock.
 func (w *Word) Return(l Loan, begun bool) (returned, mustList bool) {
-	held := l.open() | circulating
+	held := State(l)*oneLoan | lent | circulating
 	if begun {
 		held |= ending
 	}
-	for s := w.Load(); s&^listed == held; s = w.Load() {
-		if w.swap(s, l.idle()|circulating|listed) {
-			return true, s&listed == 0
-		}
-	}
-	return false, false
+	s := State(w.bits.Load())
+	return s&^listed == held && w.bits.CompareAndSwap(uint64(s), uint64(s&^(lent|ending)|listed)), s&listed == 0
 }
 
 // BeginEnding marks loan l as ending. Of all attempts to end one loan, only the

@@ -10,62 +10,48 @@ import (
 )
 
 // An Item is the stock's record of one resource. It lives inside its Value.
-type Item[V any] struct {
-	State loanstate.Word
+type Item[V, T any] struct {
+	*Token[T]
 	Value V
 
-	// A claim succeeds only before both of these instants, and up to lastClaim.
-	trustedUntil clock.Atomic
-	claimUntil   clock.Atomic
-	lastClaim    atomic.Uint64
-
-	// These date the lock-free moves.
-	lentAt     clock.Atomic // to within the stock's precision
+	// These date the end of a lock-free loan.
 	returnedAt clock.Atomic
-	returned   atomic.Uint32 // the low half of the loan that ended then
+	returned   atomic.Uint32 // the low half of the loan's number
 
 	useUp bool // under the lock: see UseUp
 
 	// The rest is guarded by the pool's lock, and out of date while the item circulates.
-	node   list.Node[*Item[V]] // in circulation, the loans or the check list
+	node   list.Node[*Item[V, T]] // in circulation, the loans or the check list
 	loans  loanstate.Loan
 	usedAt clock.Instant
-	rank   heap.Node[*Item[V]] // while it rests
+	rank   heap.Node[*Item[V, T]] // while it rests
 }
 
 // Init readies the item of a new resource.
-func (it *Item[V]) Init(v V, now clock.Instant) {
+func (it *Item[V, T]) Init(v V, tag T, now clock.Instant) {
+	it.Token = &Token[T]{Tag: tag}
 	it.Value, it.node.Value, it.rank.Value, it.usedAt = v, it, it, now
 }
 
 // Loans returns how often the item has been lent.
-func (it *Item[V]) Loans() loanstate.Loan { return it.loans }
+func (it *Item[V, T]) Loans() loanstate.Loan { return it.loans }
 
 // UsedAt returns when the item's open loan began, or else when it became idle.
-func (it *Item[V]) UsedAt() clock.Instant { return it.usedAt }
+func (it *Item[V, T]) UsedAt() clock.Instant { return it.usedAt }
 
 // UseUp has the item lent before others from now on, as its successor is ordered.
-func (it *Item[V]) UseUp() { it.useUp = true }
-
-// TrustUntil sets when the item next needs a check. Only its owner may call it.
-func (it *Item[V]) TrustUntil(at clock.Instant) { it.trustedUntil.Store(at) }
-
-// TrustedUntil returns when the item next needs a check.
-func (it *Item[V]) TrustedUntil() clock.Instant { return it.trustedUntil.Load() }
-
-// NoteLent dates the open loan exactly. Only its holder may call it.
-func (it *Item[V]) NoteLent(at clock.Instant) { it.lentAt.Store(at) }
+func (it *Item[V, T]) UseUp() { it.useUp = true }
 
 // NoteReturn dates the lock-free end of loan l. It is optional, as it takes a
 // reading of the clock.
-func (it *Item[V]) NoteReturn(l loanstate.Loan, at clock.Instant) {
+func (it *Item[V, T]) NoteReturn(l loanstate.Loan, at clock.Instant) {
 	it.returnedAt.Store(at)
 	it.returned.Store(uint32(l))
 }
 
 // movedAt returns when a lock-free move led to s. If that is not known it returns now,
 // which can make an eviction a little late, but never early.
-func (it *Item[V]) movedAt(s loanstate.State, now clock.Instant) clock.Instant {
+func (it *Item[V, T]) movedAt(s loanstate.State, now clock.Instant) clock.Instant {
 	switch {
 	case s.Lent():
 		return min(it.lentAt.Load(), now)

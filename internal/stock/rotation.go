@@ -10,12 +10,12 @@ import (
 // MayRotate reports whether the resting items may circulate now. In rotation they
 // must all do so or none, or the others would miss their turns. After a Recall they
 // take one turn under the lock first, which keeps frequent recalls cheap.
-func (s *Stock[V]) MayRotate() bool {
+func (s *Stock[V, T]) MayRotate() bool {
 	return s.due.Len()+s.checkList.Len() == 0 && (s.circulation.Len() > 0 || s.loans-s.recalledAt >= int64(s.Resting()))
 }
 
 // Reserve makes a claim in rotation fail if it would leave fewer than n items idle.
-func (s *Stock[V]) Reserve(n int) { s.reserve.Store(int64(n)) }
+func (s *Stock[V, T]) Reserve(n int) { s.reserve.Store(int64(n)) }
 
 // needs remembers how many items were needed at once. Outside rotation, each
 // further item that is needed comes through Lend, as a claim finds none.
@@ -30,7 +30,7 @@ type peak struct {
 }
 
 // noteNeed notes that n items are needed now.
-func (s *Stock[V]) noteNeed(n int) {
+func (s *Stock[V, T]) noteNeed(n int) {
 	if n > s.need.latest {
 		s.need.latest = n
 	}
@@ -38,7 +38,7 @@ func (s *Stock[V]) noteNeed(n int) {
 
 // Needed returns the most items that were needed at once in the last period. It
 // follows a Recall.
-func (s *Stock[V]) Needed(now clock.Instant, period time.Duration) int {
+func (s *Stock[V, T]) Needed(now clock.Instant, period time.Duration) int {
 	n := &s.need
 	n.peaks = slices.DeleteFunc(n.peaks, func(p peak) bool { return p.items <= n.latest || now-p.at >= period })
 	n.peaks = append(n.peaks, peak{now, n.latest})

@@ -1,6 +1,7 @@
 package stock
 
 import (
+	"reflect"
 	"testing"
 	"time"
 
@@ -8,26 +9,39 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/loanstate"
 )
 
 // circulating returns a stock of n items, numbered from 0, that all circulate.
-func circulating(n int, rotate bool) (*Stock[int], []Item[int]) {
-	s, items := new(Stock[int]), make([]Item[int], n)
+func circulating(n int, rotate bool) (*Stock[int, int], []Item[int, int]) {
+	s, items := new(Stock[int, int]), make([]Item[int, int], n)
 	s.Init(clock.Start(), rotate, true)
 	for i := range items {
-		items[i].Init(i, clock.Instant(i))
+		items[i].Init(i, i, clock.Instant(i))
 		items[i].TrustUntil(clock.Never)
 		s.Circulate(&items[i], clock.Never, 1000)
 	}
 	return s, items
 }
 
+func giveBack(s *Stock[int, int], t *Token[int], l loanstate.Loan) bool {
+	returned, mustList := t.State.Return(l, false)
+	if returned {
+		s.Offer(t, mustList)
+	}
+	return returned
+}
+
+func TestATokenIsOneCacheLine(t *testing.T) {
+	assert.EqualValues(t, 64, reflect.TypeFor[Token[[3]uint64]]().Size())
+}
+
 func TestInRotationTheChannelLendsInTurn(t *testing.T) {
 	s, _ := circulating(7, true)
 	for turn := range 30 {
 		it, loan, _ := s.Claim()
-		require.Equal(t, turn%7, it.Value)
-		require.True(t, s.Return(it, loan, false))
+		require.Equal(t, turn%7, it.Tag)
+		require.True(t, giveBack(s, it, loan))
 	}
 	s.Recall(0)
 	assert.Equal(t, 1, s.Needed(0, time.Hour))
@@ -40,18 +54,18 @@ func TestEveryItemIsClaimedOnceWithoutItsShortcut(t *testing.T) {
 	}
 	seen := map[int]bool{}
 	for it, _, _ := s.Claim(); it != nil; it, _, _ = s.Claim() {
-		require.False(t, seen[it.Value])
-		seen[it.Value] = true
+		require.False(t, seen[it.Tag])
+		seen[it.Tag] = true
 	}
 	assert.Len(t, seen, 50)
 }
 
 func TestWhatStopsAClaim(t *testing.T) {
-	for name, stop := range map[string]func(*Stock[int], *Item[int]){
-		"a recall":      func(s *Stock[int], _ *Item[int]) { s.Recall(0) },
-		"lost trust":    func(_ *Stock[int], it *Item[int]) { it.TrustUntil(0) },
-		"its time":      func(s *Stock[int], it *Item[int]) { s.Recall(0); s.Remove(it); s.Circulate(it, 0, 1000) },
-		"its last loan": func(s *Stock[int], it *Item[int]) { s.Recall(0); s.Remove(it); s.Circulate(it, clock.Never, 0) },
+	for name, stop := range map[string]func(*Stock[int, int], *Item[int, int]){
+		"a recall":      func(s *Stock[int, int], _ *Item[int, int]) { s.Recall(0) },
+		"lost trust":    func(_ *Stock[int, int], it *Item[int, int]) { it.TrustUntil(0) },
+		"its time":      func(s *Stock[int, int], it *Item[int, int]) { s.Recall(0); s.Remove(it); s.Circulate(it, 0, 1000) },
+		"its last loan": func(s *Stock[int, int], it *Item[int, int]) { s.Recall(0); s.Remove(it); s.Circulate(it, clock.Never, 0) },
 	} {
 		for _, rotate := range []bool{false, true} {
 			s, items := circulating(1, rotate)
@@ -69,10 +83,10 @@ func TestARecallFindsTheLoansAndEndsLockFreeReturns(t *testing.T) {
 	for range 2 {
 		open, ever := s.Count()
 		assert.Equal(t, [2]int64{1, 1}, [2]int64{int64(open), ever})
-		s.EachLoan(time.Hour, func(l Loan[int]) { assert.Equal(t, Loan[int]{it.Value, loan, at}, l) })
+		s.EachLoan(time.Hour, func(l Loan[int]) { assert.Equal(t, Loan[int]{it.Tag, loan, at}, l) })
 		s.Recall(time.Hour)
 	}
-	assert.False(t, s.Return(it, loan, false))
+	assert.False(t, giveBack(s, it, loan))
 	assert.Equal(t, [2]int{2, 1}, [2]int{s.Resting(), s.Lent()})
 }
 
