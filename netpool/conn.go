@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/clock"
+	"github.com/cistern/cistern/internal/loglimit"
 )
 
 // A conn is what [Pool.Get] lends. Each loan has its own, so one that was closed
@@ -46,30 +48,24 @@ func (c *conn) Close() error {
 	return nil
 }
 
-// logPause is the least time between two lines about the same kind of cause.
-const logPause = 30 * time.Second
-
 // A lossLog says why connections that came back were not kept. The pool's own
 // statistics only count them, as unusable.
 type lossLog struct {
 	logger *slog.Logger // nil for the default
 	pool   string
+	clock  clock.Clock
 
-	mu sync.Mutex
-	// An unanswered request has its own pause, as nothing else tells the borrower of it.
-	unansweredAt, failureAt time.Time
+	mu     sync.Mutex
+	logged loglimit.Limiter
 }
 
 func (l *lossLog) note(cause error) {
-	last := &l.failureAt
-	if errors.Is(cause, errUnanswered) {
-		last = &l.unansweredAt
+	kind := "failure"
+	if errors.Is(cause, errUnanswered) { // it has its own pause, as nothing else tells the borrower of it
+		kind = "unanswered"
 	}
 	l.mu.Lock()
-	due := time.Since(*last) >= logPause
-	if due {
-		*last = time.Now()
-	}
+	due, _ := l.logged.Allow(kind, l.clock.Now())
 	l.mu.Unlock()
 	if due {
 		cmp.Or(l.logger, slog.Default()).Warn("netpool: a connection came back unfit for reuse", "pool", l.pool, "error", cause)

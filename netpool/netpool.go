@@ -35,6 +35,7 @@ import (
 	"time"
 
 	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/clock"
 )
 
 // A Pool lends out connections for request-and-reply protocols. It is safe for
@@ -67,7 +68,7 @@ func NewWithPing(dial func(context.Context) (net.Conn, error), ping func(context
 	if dial == nil {
 		return nil, errors.New("netpool: dial is missing")
 	}
-	p := &Pool{dial: dial, log: lossLog{logger: c.Logger, pool: cmp.Or(c.Name, "default")}}
+	p := &Pool{dial: dial, log: lossLog{logger: c.Logger, pool: cmp.Or(c.Name, "default"), clock: clock.Start()}}
 	if ping == nil {
 		p.idleLimit = c.KeepAlive
 	}
