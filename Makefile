@@ -9,13 +9,15 @@ SOAK ?= 2m
 test:
 	$(call each,go test -race -timeout 30m ./...)
 
-# The chaos test for SOAK at full speed, then under the race detector on 1, 2 and
-# 16 threads; the model test from a random seed; and thousands of days of weather.
+# The chaos tests for SOAK at full speed, then under the race detector on 1, 2 and
+# 16 threads; the model test from a random seed; thousands of days of weather; and
+# the memory tests over a million steps.
 soak:
 	cd test/stress && go test -v -timeout 0 -run Chaos -soak $(SOAK)
 	cd test/stress && go test -v -timeout 0 -run Chaos -soak 1m -race -cpu 1,2,16
 	cd test/stress && go test -v -timeout 0 -run Model -rapid.seed 0 -rapid.checks 50000
 	cd test/stress && go test -timeout 0 -run Weather -weather.seeds 5000
+	cd test/stress && go test -timeout 0 -run Memory -memory.steps 1000000
 
 lint:
 	$(call each,go vet ./...)

@@ -19,20 +19,23 @@ import (
 	ct "github.com/cistern/cistern/cisterntest"
 )
 
-var soak = flag.Duration("soak", 3*time.Second, "how long the chaos test runs")
+var soak = flag.Duration("soak", 3*time.Second, "how long each chaos test runs")
 
-// TestChaos runs short rounds on the real clock and scheduler, each with its own
-// settings and its own rate of mishaps, from constant to almost none.
-func TestChaos(t *testing.T) {
+// playRounds plays one seed after another, until the time is up or a round fails.
+func playRounds(t *testing.T, round func(t *testing.T, seed uint64) (loans int64)) {
 	var loans int64
 	start := time.Now()
 	for seed := uint64(0); time.Since(start) < *soak && !t.Failed(); seed++ {
-		if loans += chaosRound(t, seed); t.Failed() {
+		if loans += round(t, seed); t.Failed() {
 			t.Logf("in round %d", seed)
 		}
 	}
 	t.Logf("%d loans at GOMAXPROCS %d", loans, runtime.GOMAXPROCS(0))
 }
+
+// TestChaos runs short rounds on the real clock and scheduler, each with its own
+// settings and its own rate of mishaps, from constant to almost none.
+func TestChaos(t *testing.T) { playRounds(t, chaosRound) }
 
 type chaos struct {
 	t      *testing.T

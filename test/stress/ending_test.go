@@ -12,6 +12,8 @@ import (
 
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
+	"github.com/cistern/cistern/internal/loanstate"
+	"github.com/cistern/cistern/internal/together"
 )
 
 // Two threads spin, so that their attempts to end one loan truly coincide.
@@ -41,4 +43,26 @@ func TestSimultaneousEndsOfOneLoan(t *testing.T) {
 	shared.Store(nil)
 	rival.Wait()
 	assert.Equal(t, rounds.Load(), asked.Load())
+}
+
+// The rivals run through the same loans. One who is behind only reads, and so catches up
+// with the leader, after which their attempts coincide.
+func TestOnlyOneAttemptToEndALoanIsTheFirst(t *testing.T) {
+	words := make([]loanstate.Word, 1<<18)
+	for start := time.Now(); time.Since(start) < 500*ms; {
+		for i := range words {
+			words[i].Lend(1)
+		}
+		var wins atomic.Int64
+		together.Run(4, func(int) {
+			var won int64
+			for i := range words {
+				if first, _ := words[i].BeginEnding(1); first {
+					won++
+				}
+			}
+			wins.Add(won)
+		})
+		require.EqualValues(t, len(words), wins.Load())
+	}
 }

@@ -2,6 +2,7 @@ package stress
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"runtime"
 	"testing"
@@ -14,8 +15,15 @@ import (
 	ct "github.com/cistern/cistern/cisterntest"
 )
 
-// staysFlat fails if a million calls of step keep even one byte in every four.
+var memorySteps = flag.Int("memory.steps", 30_000, "how many steps each memory test measures")
+
+// warmUp is the number of steps that fill the pool's caches and its budget of stacks.
+const warmUp = 10_000
+
+// staysFlat fails if the calls of step keep even one byte in every four, beyond the
+// heap's own noise. The smallest leak, of a pointer in each step, keeps eight in each.
 func staysFlat(t *testing.T, step func(i int)) {
+	const noise = 50_000
 	liveBytes := func(steps int) int64 {
 		for i := range steps {
 			step(i)
@@ -27,8 +35,8 @@ func staysFlat(t *testing.T, step func(i int)) {
 		runtime.ReadMemStats(&m)
 		return int64(m.HeapAlloc)
 	}
-	before := liveBytes(10_000)
-	assert.Less(t, liveBytes(1_000_000)-before, int64(250_000))
+	before := liveBytes(warmUp)
+	assert.Less(t, liveBytes(*memorySteps)-before, int64(max(noise, *memorySteps/4)))
 }
 
 func newIntPool(t *testing.T, size int) *cistern.Pool[int] {
@@ -36,7 +44,7 @@ func newIntPool(t *testing.T, size int) *cistern.Pool[int] {
 	return ct.New(t, f, cistern.Config{MaxSize: size, Logger: slog.New(slog.DiscardHandler)})
 }
 
-func TestMemoryStaysFlatOverAMillionFailedAcquires(t *testing.T) {
+func TestMemoryStaysFlatOverFailedAcquires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := newIntPool(t, 1)
 		held, err := pool.Acquire(t.Context())
@@ -49,17 +57,17 @@ func TestMemoryStaysFlatOverAMillionFailedAcquires(t *testing.T) {
 			_, _ = pool.AcquireWith(ctx, strategies[i%3])
 		})
 		s := pool.Stats()
-		assert.EqualValues(t, 1_010_000, s.Rejected+s.Timeouts+s.Canceled)
+		assert.EqualValues(t, warmUp+*memorySteps, s.Rejected+s.Timeouts+s.Canceled)
 	})
 }
 
-func TestMemoryStaysFlatOverAMillionDestroyedResources(t *testing.T) {
+func TestMemoryStaysFlatOverDestroyedResources(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := newIntPool(t, 4)
 		staysFlat(t, func(int) {
 			_ = pool.Do(t.Context(), func(int) error { return nil })
 			_ = pool.Do(t.Context(), func(int) error { return errBackend })
 		})
-		assert.EqualValues(t, 1_010_000, pool.Stats().Destroyed)
+		assert.EqualValues(t, warmUp+*memorySteps, pool.Stats().Destroyed)
 	})
 }

@@ -22,16 +22,7 @@ import (
 
 // TestQuotaChaos runs the chaos of several pools and of a keyed pool at once, on the
 // real clock and under one quota, with a ledger across all of them.
-func TestQuotaChaos(t *testing.T) {
-	var loans int64
-	start := time.Now()
-	for seed := uint64(0); time.Since(start) < *soak && !t.Failed(); seed++ {
-		if loans += quotaRound(t, seed); t.Failed() {
-			t.Logf("in round %d", seed)
-		}
-	}
-	t.Logf("%d loans at GOMAXPROCS %d", loans, runtime.GOMAXPROCS(0))
-}
+func TestQuotaChaos(t *testing.T) { playRounds(t, quotaRound) }
 
 // A headcount counts resources from the start of New to the end of Destroy.
 type headcount struct {
