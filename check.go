@@ -117,9 +117,13 @@ func (k *checker[T]) ended(j *job[T], err error, now instant) {
 	case j.kind == resetting:
 		p.destroy(e, ReasonResetFailed, now)
 	default:
-		if p.destroy(e, ReasonUnhealthy, now); !outcome.Overdue { // or the housekeeper has done this
+		p.destroy(e, ReasonUnhealthy, now)
+		if !outcome.Overdue { // the housekeeper has reported an overdue one
 			k.failed(j, now)
 		}
+	}
+	if p.stock.FirstToCheck() == nil { // callers' checks and destroys empty the list too
+		k.health.NoneListed()
 	}
 }
 
@@ -138,7 +142,8 @@ func (k *checker[T]) vouch(e *entry[T], now instant) {
 // failed withdraws the trust in every resource, and may start a round over the idle ones.
 func (k *checker[T]) failed(j *job[T], now instant) {
 	p := k.pool
-	p.stock.Recall(now)
+	j.tellPing(false, now)
+	p.stock.Recall(now) // a claim does not look at the doubts
 	if k.health.Failed(j.check, j.call.Outcome().Overdue, j.entry.life.Born(), now) {
 		for _, it := range p.stock.Idle(now) {
 			p.stock.ListForCheck(it)

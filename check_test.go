@@ -200,6 +200,44 @@ func TestFailuresWithinARoundStartNoOther(t *testing.T) {
 	})
 }
 
+func TestAFailedValidationThatStartsNoRoundStillCastsDoubt(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.fill(3)
+		r.fake.Next(ct.OpValidate, ct.Fail(errBoom))
+		require.NoError(t, r.Ping(t.Context()))
+		synctest.Wait() // the round is over, and it is too soon for the next
+
+		open := r.gateNext(ct.OpValidate)
+		go func() { _ = r.Ping(within(t, ms)) }()
+		sleep(2 * ms)
+		r.cycle() // so the other resource circulates
+		r.fake.KillAll(false)
+		open()
+		synctest.Wait()
+		assert.False(t, r.cycle().Dead())
+	})
+}
+
+func TestARoundEndsHoweverItRunsOutOfResources(t *testing.T) {
+	for name, firstRound := range map[string]func(*rig){
+		"none was idle":       func(r *rig) { r.fill(1); r.fake.KillAll(false) },
+		"they were destroyed": func(r *rig) { r.fill(10); r.fake.KillAll(true); r.fake.Next(ct.OpValidate, ct.Fail(errBoom)) },
+	} {
+		scenario(t, config{}, func(t *testing.T, r *rig) {
+			firstRound(r)
+			time.AfterFunc(ms, r.Invalidate)
+			require.NoError(t, r.Ping(t.Context()))
+			sleep(time.Second)
+			r.fill(10)
+			r.fake.KillAll(false)
+			sleep(2 * time.Second)
+			r.cycle()
+			sleep(time.Second)
+			assert.Equal(t, 1, r.fake.Live(), name)
+		})
+	}
+}
+
 func TestHarmlessErrorsCostAboutOneCheckEach(t *testing.T) {
 	scenario(t, config{MaxSize: 100, MinIdle: 100}, func(t *testing.T, r *rig) {
 		require.NoError(t, r.Warm(t.Context()))

@@ -10,9 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cistern/cistern/internal/parse"
-
 	"github.com/cistern/cistern/internal/lifespan"
+	"github.com/cistern/cistern/internal/parse"
 )
 
 const (

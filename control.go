@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cistern/cistern/internal/clock"
 	"github.com/cistern/cistern/internal/list"
 )
 
@@ -44,7 +45,7 @@ func (p *Pool[T]) Ping(ctx context.Context) error {
 			return nil
 		case p.factory.Validate == nil:
 			r.Release()
-			return p.orders.place(ctx, "Ping", func(o *order, _ instant) { o.want, o.replaces = 1, p.history.latest })
+			return p.orders.place(ctx, "Ping", func(o *order, _ instant) { o.least, o.replaces = 1, p.history.latest })
 		}
 		if j := r.endWithCheck(); j != nil {
 			select {
@@ -55,6 +56,15 @@ func (p *Pool[T]) Ping(ctx context.Context) error {
 			case <-ctx.Done(): // the next acquire says so
 			}
 		}
+	}
+}
+
+// tellPing gives the outcome of a check to the Ping that waits for it, if any. Only the
+// first call counts, so Ping does not wait for a check whose context has ended.
+func (j *job[T]) tellPing(passed bool, _ instant) {
+	if j.ended != nil && !isDone(j.ended) {
+		j.passed = passed
+		close(j.ended)
 	}
 }
 
@@ -89,6 +99,7 @@ func (p *Pool[T]) retireUpTo(last event, reason DestroyReason, now instant) {
 		for c := range lane.All {
 			if c.Job.kind != destroying && c.Job.entry.ordered <= last {
 				p.keeper.wakeBy(lane.Cancel(c, now))
+				c.Job.tellPing(false, now)
 			}
 		}
 	}
@@ -97,19 +108,6 @@ func (p *Pool[T]) retireUpTo(last event, reason DestroyReason, now instant) {
 			o.made = p.orders.usable(now)
 		}
 	}
-}
-
-// usable counts the resources that can be lent again.
-func (s *orders[T]) usable(now instant) int {
-	p := s.pool
-	p.stock.Recall(now)
-	n := p.stock.Resting() + p.jobs.liveChecks()
-	for loan := range p.stock.OldestLoans {
-		if loan.Value.ordered > p.history.retired {
-			n++
-		}
-	}
-	return n
 }
 
 // orders are the calls of Warm, Refresh and Ping that wait for creates. Except for
@@ -126,12 +124,15 @@ type order struct {
 	ctx      context.Context // only for its values
 	answered chan error
 
-	want, made, evicted int
+	want     int   // resources, as far as MaxSize allows
+	least    int   // resources, whatever MaxSize says
+	replaces event // the resources up to this event are old, and may make room; 0 for none
+	all      bool  // all the old ones go in the end, and not just one
+	placedAt instant
 
-	replaces  event   // the resources up to this event are old, and may make room; 0 for none
-	all       bool    // all the old ones go in the end, and not just one
-	needsRoom bool    // the next old one to come back makes it
-	movedAt   instant // when it last made progress
+	made, evicted int
+	needsRoom     bool    // the next old one to come back is destroyed to make room
+	movedAt       instant // when it last made progress
 }
 
 func (o *order) noteCreated(began event, now instant) {
@@ -152,15 +153,16 @@ func (o *order) answer(err error) {
 	o.answered <- err
 }
 
-// place waits for the order that fill describes under the lock.
-func (s *orders[T]) place(ctx context.Context, doing string, fill func(*order, instant)) error {
+// place waits for an order, which describe sets up under the lock.
+func (s *orders[T]) place(ctx context.Context, doing string, describe func(*order, instant)) error {
 	p := s.pool
 	err := ctx.Err()
 	if err == nil {
 		o := &order{ctx: ctx, answered: make(chan error, 1)}
 		o.node.Value = o
 		now := p.lock()
-		if fill(o, now); p.phase == serving {
+		o.placedAt = now
+		if describe(o, now); p.phase == serving {
 			s.Push(&o.node)
 		} else {
 			o.answer(ErrClosed)
@@ -184,6 +186,19 @@ func (s *orders[T]) place(ctx context.Context, doing string, fill func(*order, i
 	return nil
 }
 
+// usable counts the resources that can be lent again.
+func (s *orders[T]) usable(now instant) int {
+	p := s.pool
+	p.stock.Recall(now)
+	n := p.stock.Resting() + p.jobs.liveChecks()
+	for loan := range p.stock.OldestLoans {
+		if loan.Value.ordered > p.history.retired {
+			n++
+		}
+	}
+	return n
+}
+
 // orderPatience is how long a Refresh whose new resources work waits for an old one
 // to come back, when it has no other way to make room.
 const orderPatience = time.Second
@@ -192,7 +207,7 @@ const orderPatience = time.Second
 func (s *orders[T]) fill(now instant) {
 	p := s.pool
 	for o := range s.All {
-		if missing := min(o.want, p.capacity.maxSize()) - o.made; missing > 0 && s.pursue(o, missing, now) {
+		if missing := max(o.least, min(o.want, p.capacity.maxSize())) - o.made; missing > 0 && s.pursue(o, missing, now) {
 			continue
 		}
 		if o.all {
@@ -207,8 +222,8 @@ func (s *orders[T]) fill(now instant) {
 // pursue works on an order, and reports whether there is a point in waiting for it.
 func (s *orders[T]) pursue(o *order, missing int, now instant) bool {
 	p := s.pool
+	coming := s.coming(o, now)
 	// Only the first resource may take a place from another pool, so that minimums never fight.
-	coming := p.jobs.creates.Live() + p.jobs.creates.Overdue()
 	if o.made+coming == 0 {
 		coming = p.creator.create(1, forOrder, nil, now)
 	}
@@ -216,18 +231,44 @@ func (s *orders[T]) pursue(o *order, missing int, now instant) bool {
 		coming += p.creator.create(missing-coming, forLater, nil, now)
 	}
 	full := p.capacity.room() <= 0 || p.capacity.asked()
+	// A full pool gives up one old resource at a time, and one more for every four that are new.
 	moving := coming + p.jobs.destroys.Live()
 	if o.needsRoom = full && moving < min(missing, 1+o.made/4); o.needsRoom && s.evictFor(o, now) {
 		o.needsRoom, moving = false, moving+1
 	}
+	if moving == 0 && o.made == 0 {
+		p.creator.makeRoom(1, p.creator.stalled(now), now)
+	}
 	switch {
 	case !full || moving > 0 || o.made == 0:
 		return true
-	case o.replaces == 0:
+	case o.replaces == 0: // Warm settles for what the quota gives it
 		return !p.capacity.asked()
 	}
 	p.keeper.wakeBy(o.movedAt + orderPatience)
 	return now < o.movedAt+orderPatience
+}
+
+// coming counts the creates that o can count on. It leaves out those of resources that o
+// would replace, those that already hung when o was placed, and those that hang
+// although a later one has succeeded.
+func (s *orders[T]) coming(o *order, now instant) int {
+	p := s.pool
+	creates := &p.jobs.creates
+	p.creator.age(now)
+	n := creates.Overdue()
+	for c := range creates.All {
+		hangsAt := clock.Add(c.Started(), p.creator.patience())
+		switch {
+		case c.Job.entry.ordered <= o.replaces:
+		case now < hangsAt:
+			p.keeper.wakeBy(hangsAt)
+			n++
+		case o.placedAt < hangsAt && !creates.Overtaken(c):
+			n++
+		}
+	}
+	return n
 }
 
 // evictFor destroys the idle resource that o would replace first, and reports whether there was one.

@@ -152,6 +152,57 @@ func TestPingFailsOnAnExhaustedPool(t *testing.T) {
 	})
 }
 
+func TestPingDoesNotWaitForACheckThatIgnoresItsContext(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.cycle()
+		r.gateNext(ct.OpValidate)
+		assert.Equal(t, time.Second, timed(func() { assert.NoError(t, r.Ping(within(t, time.Hour))) }))
+
+		r.gateNext(ct.OpValidate)
+		time.AfterFunc(ms, func() { _ = r.Close(ended()) })
+		assert.Equal(t, ms, timed(func() { assert.ErrorIs(t, r.Ping(within(t, time.Hour)), cistern.ErrClosed) }))
+	})
+}
+
+func TestPausingThePoolDoesNotPassAPing(t *testing.T) {
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.cycle()
+		r.fake.On(ct.OpNew, ct.Delay(time.Second).Then(ct.Fail(errBoom)))
+		time.AfterFunc(ms, func() { assert.NoError(t, r.Resize(0)) })
+		require.ErrorIs(t, r.Ping(t.Context()), errBoom)
+	}, noValidate)
+}
+
+func TestAnEarlierCreateThatHangsHoldsUpNoWarmRefreshOrPing(t *testing.T) {
+	for name, call := range map[string]func(*rig, context.Context) error{"Refresh": (*rig).Refresh, "Ping": (*rig).Ping} {
+		for _, size := range []int{2, 10} {
+			scenario(t, config{MaxSize: size}, func(t *testing.T, r *rig) {
+				held := r.take()
+				r.fake.Next(ct.OpNew, ct.Hang())
+				r.call(within(t, ms), nil).wait()
+				held.Release()
+				assert.Zero(t, timed(func() { assert.NoError(t, call(r, t.Context())) }), "%s, size %d", name, size)
+			}, noValidate)
+		}
+	}
+	for _, c := range []config{{}, {MaxSize: 2}, {MinIdle: 3}, {MinIdle: 10, MaxSize: 30}} {
+		scenario(t, c, func(t *testing.T, r *rig) {
+			for range 2 {
+				require.ErrorIs(t, r.Warm(within(t, 2*time.Second)), context.DeadlineExceeded)
+			}
+			r.fake.On(ct.OpNew, ct.Delay(10*ms))
+			assert.NoError(t, r.Warm(within(t, time.Second)), "MinIdle %d, MaxSize %d", c.MinIdle, c.MaxSize)
+		}, always(ct.OpNew, ct.Hang()))
+	}
+}
+
+func TestWarmDoesNotAskASlowFactoryTwice(t *testing.T) {
+	scenario(t, config{MinIdle: 3}, func(t *testing.T, r *rig) {
+		assert.Equal(t, 15*time.Second, timed(func() { assert.NoError(t, r.Warm(t.Context())) }))
+		assert.Equal(t, 3, r.fake.Calls(ct.OpNew))
+	}, always(ct.OpNew, ct.Delay(15*time.Second)))
+}
+
 func TestShutdownServesAWaiterWhoseFirstResourceIsBroken(t *testing.T) {
 	scenario(t, config{MaxSize: 1}, func(t *testing.T, r *rig) {
 		held, waiter := r.take(), r.queue()
@@ -164,4 +215,21 @@ func TestShutdownServesAWaiterWhoseFirstResourceIsBroken(t *testing.T) {
 		waiter.Release()
 		assert.NoError(t, <-done)
 	}, brokenIfDead(ms))
+}
+
+func TestShutdownLendsNothingToANewcomerWhileAWaiterPrepares(t *testing.T) {
+	for _, rotate := range []bool{false, true} {
+		scenario(t, config{MaxSize: 2, Rotate: rotate}, func(t *testing.T, r *rig) {
+			held, waiter := r.takeN(2), r.queue()
+			done := make(chan error, 1)
+			go func() { done <- r.Shutdown(t.Context()) }()
+			synctest.Wait()
+			held[0].Release()
+			held[1].Release()
+			require.ErrorIs(t, r.queue().wait().err, cistern.ErrClosed)
+			require.NoError(t, waiter.wait().err)
+			waiter.Release()
+			assert.NoError(t, <-done)
+		}, withPrepare(func(context.Context, *ct.Resource) error { time.Sleep(ms); return nil }))
+	}
 }

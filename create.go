@@ -39,9 +39,7 @@ func (m *creator[T]) forgive()                       { m.pacer.Forgive() }
 func (m *creator[T]) serve(need int, now instant) {
 	p := m.pool
 	creates := &p.jobs.creates
-	oldest, _ := p.queue.Tickets()
-	p.keeper.wakeBy(creates.Age(now, m.pacer.Reliance(now), oldest))
-	if need <= 0 {
+	if m.age(now); need <= 0 {
 		return
 	}
 	// A caller who waits although successors are on their way shows that they are too few.
@@ -60,6 +58,13 @@ func (m *creator[T]) serve(need int, now instant) {
 			m.turnAway(now)
 		}
 	}
+}
+
+// age stops counting on the creates that hang.
+func (m *creator[T]) age(now instant) {
+	p := m.pool
+	oldest, _ := p.queue.Tickets()
+	p.keeper.wakeBy(p.jobs.creates.Age(now, m.pacer.Reliance(now), oldest))
 }
 
 // stalled reports whether creates are running, and all of them hang.
@@ -153,10 +158,12 @@ func (m *creator[T]) refill(now instant) {
 		p.keeper.wakeBy(at)
 		return
 	}
-	lost, again := p.jobs.creates.Lost(now, m.pacer.Patience())
+	creates := &p.jobs.creates
+	lost, again := creates.Lost(now, m.pacer.Patience())
 	p.keeper.wakeBy(again)
 	missing := func() int {
-		coming := p.jobs.creates.Running() - p.jobs.creates.Canceled() - lost + p.jobs.liveChecks()
+		// Stuck creates count until another succeeds, or the refill would fill the pool with them.
+		coming := creates.Live() - lost + creates.Overdue() + creates.StuckLately() + p.jobs.liveChecks()
 		return min(p.capacity.room()+lost, p.minIdle(now)-max(0, p.stock.Spare()+coming-p.queue.Len()))
 	}
 	if missing() > 0 {
@@ -204,7 +211,8 @@ func (m *creator[T]) ended(j *job[T], err error, late bool, now instant) {
 	if j.predecessor != nil {
 		j.predecessor.life.SetOrdered(false)
 	}
-	if !outcome.Canceled && !outcome.Stuck { // or nobody wants it, or the housekeeper has done this
+	// Nobody wants a canceled create, and the housekeeper has reported a stuck one.
+	if !outcome.Canceled && !outcome.Stuck {
 		m.failed(j, err, j.made, now)
 	}
 }
@@ -232,10 +240,13 @@ func (m *creator[T]) admit(j *job[T], took time.Duration, now instant) {
 // starvation is how long a caller waits for a hand-over while creates fail.
 const starvation = 5 * time.Second
 
-// failed gives the factory's error to the callers whom nothing else can serve.
-// admitted says that New returned a resource, so a limit at the server is not the cause.
+// failed gives the factory's error to the orders, and to the callers whom nothing else can
+// serve. admitted says that New returned a resource, so a limit at the server is not the cause.
 func (m *creator[T]) failed(j *job[T], err error, admitted bool, now instant) {
 	p := m.pool
+	if j.entry.ordered <= p.history.retired { // it tells of the factory as it was before an Invalidate
+		return
+	}
 	for o := range p.orders.All {
 		o.noteFailed(j.entry.ordered, err)
 	}
@@ -262,7 +273,8 @@ func (m *creator[T]) failed(j *job[T], err error, admitted bool, now instant) {
 }
 
 // prospects says whether one of the running creates is likely to succeed, or at least
-// may. One has a chance if it has outlasted a failed one that started at failedFrom.
+// may. A create that started by failedFrom has outlasted the one that failed, which gives
+// even a retry a chance. failedFrom is -1 if no create has just failed.
 func (m *creator[T]) prospects(failedFrom, now instant) (likely, possible bool) {
 	p := m.pool
 	for c := range p.jobs.creates.All {

@@ -275,3 +275,20 @@ func TestShedForgetsWhatReplacementsCostOnceTheyAreOver(t *testing.T) {
 		assert.Zero(t, refused.Load())
 	}, noValidate, always(ct.OpNew, ct.Delay(2*time.Second)))
 }
+
+func TestAnOverdueCreateFromBeforeAnInvalidateFailsNobody(t *testing.T) {
+	for name, end := range map[string]ct.Step{
+		"it succeeds": ct.Fail(nil),
+		"it fails":    ct.Fail(errBoom),
+		"it sticks":   func(context.Context) error { time.Sleep(time.Minute); return nil },
+	} {
+		scenario(t, config{MaxSize: 1, CreateTimeout: time.Second, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+			r.fake.Next(ct.OpNew, func(ctx context.Context) error { time.Sleep(1100 * ms); return end(ctx) })
+			c := r.queue()
+			sleep(1050 * ms)
+			r.Invalidate()
+			assert.NoError(t, r.Warm(t.Context()), name)
+			assert.NoError(t, c.wait().err, name)
+		})
+	}
+}

@@ -176,6 +176,20 @@ func TestTheRefillDoesNotCountOnHangingCreatesOnceALaterOneSucceeds(t *testing.T
 	}
 }
 
+func TestStuckCreatesHoldUpTheRefillOnlyUntilALaterOneSucceeds(t *testing.T) {
+	scenario(t, config{MinIdle: 2}, func(t *testing.T, r *rig) {
+		sleep(time.Hour)
+		assert.Equal(t, 2, r.Stats().Stuck, "the refill does not fill the pool with them")
+		r.fake.On(ct.OpNew, nil)
+		r.take()
+		synctest.Wait()
+		assert.Equal(t, 2, r.Stats().Idle)
+	}, func(r *rig, _ *factory) {
+		stuck, _ := r.gate()
+		r.fake.On(ct.OpNew, stuck)
+	})
+}
+
 func TestASlowFactoryGetsItsChanceBesideAHangingCreate(t *testing.T) {
 	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
 		r.fake.Next(ct.OpNew, ct.Hang())

@@ -19,9 +19,9 @@ import (
 // A Factory tells a pool how to make, check and dispose of its resources.
 // Only New is required.
 //
-// New, Validate, Reset and Destroy run on the pool's own goroutines, several at once, each under a
-// context that ends at its limit in [Config]. A call that ignores its context
-// delays no caller, but keeps its place in the pool and is counted in
+// New, Validate, Reset and Destroy run on the pool's own goroutines, several at once,
+// each under a context that ends at its limit in [Config]. A call that ignores its
+// context delays no caller, but keeps its place in the pool and is counted in
 // [Stats].Stuck. A panic becomes an error that carries the stack.
 type Factory[T any] struct {
 	// New creates a resource. Its context outlives the caller who needs one, and has
@@ -262,13 +262,9 @@ func (s *jobs[T]) finish(j *job[T], err error) {
 	default:
 		s.bill(took, now)
 		p.checker.ended(j, failure, now)
+		j.tellPing(failure == nil, now)
 	}
 	p.unlock(now)
-
-	if j.ended != nil {
-		j.passed = failure == nil && !j.call.Outcome().Canceled
-		close(j.ended)
-	}
 	p.config.observeJob(j.kind, j.reason, took, err)
 }
 

@@ -54,6 +54,7 @@ type Lane[J any] struct {
 
 	limit     time.Duration
 	overtaken clock.Instant // a call that started at this instant has succeeded
+	lastStuck clock.Instant // the latest start of a call that became stuck
 }
 
 // Init readies a lane whose calls have the given time limit.
@@ -79,6 +80,14 @@ func (l *Lane[J]) Canceled() int { return l.canceled.Len() }
 
 // Stuck counts the calls that ignore the end of their contexts.
 func (l *Lane[J]) Stuck() int { return l.stuck }
+
+// StuckLately is Stuck until a call that started after all of those has succeeded, and then 0.
+func (l *Lane[J]) StuckLately() int {
+	if l.lastStuck <= l.overtaken {
+		return 0
+	}
+	return l.stuck
+}
 
 // Unstuck counts all calls but the stuck ones.
 func (l *Lane[J]) Unstuck() int { return l.Live() + l.Overdue() + l.Canceled() }
@@ -256,6 +265,7 @@ func (l *Lane[J]) Expire(now clock.Instant) (overdue, stuck []*Call[J], again cl
 			c.node.Unlink()
 			c.outcome.Stuck = true
 			l.stuck++
+			l.lastStuck = max(l.lastStuck, c.started)
 			stuck = append(stuck, c)
 		}
 	}
