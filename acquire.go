@@ -139,7 +139,8 @@ func (req *request[T]) prepare(r Pooled[T]) (err error) {
 func (req *request[T]) takeTurn(r Pooled[T], broken error) (Pooled[T], error) {
 	p := req.pool
 	w := p.queue.newWaiter(req.ctx)
-	deadline, _ := req.ctx.Deadline()
+	contextEnds, _ := req.ctx.Deadline()
+	deadline := p.clock.Instant(contextEnds)
 	retry := broken != nil && errors.Is(broken, ErrBroken)
 
 	now := p.lock()
@@ -149,7 +150,7 @@ func (req *request[T]) takeTurn(r Pooled[T], broken error) (Pooled[T], error) {
 	req.event, req.again = min(req.event, p.history.latest), broken != nil
 	var load Load
 	if broken == nil || req.giveUpBroken(w, r, broken, retry, now) {
-		load = req.arrive(w, p.clock.Instant(deadline), now)
+		load = req.arrive(w, deadline, now)
 	}
 	queued := w.place.Waiting()
 	p.unlock(now)

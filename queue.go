@@ -64,22 +64,30 @@ func (q *queue[T]) load(ahead int, now instant) Load {
 	p := q.pool
 	lent, limit := p.stock.Lent(), p.capacity.loanLimit()
 	load := Load{Waiting: ahead, Exhausted: lent+ahead >= limit, ExpectedHold: p.tracer.TypicalHold()}
-	if !load.Exhausted && ahead < p.stock.Resting()+p.jobs.expectedChecks() {
+	if load.Exhausted {
+		load.ExpectedWait = q.turnOf(ahead, min(limit, p.capacity.places()))
+		return load
+	}
+	if ahead < p.stock.Resting()+p.jobs.expectedChecks() {
 		return load // it waits only for a check
 	}
 	busy := min(limit, lent+p.jobs.liveChecks())
-	if load.Exhausted {
-		busy = min(limit, p.capacity.places())
-	}
-	if busy > 0 {
-		turn := float64(p.tracer.MeanHold()) + float64(p.jobs.upkeep.Get())
-		load.ExpectedWait = time.Duration(min(turn*float64(ahead+1)/float64(busy), float64(Never/2)))
-	}
-	mayCreate := !load.Exhausted && !p.creator.backingOff(now) && !p.capacity.waitsForQuota()
+	load.ExpectedWait = q.turnOf(ahead, busy)
+	mayCreate := !p.creator.backingOff(now) && !p.capacity.waitsForQuota()
 	if create, _ := p.creator.typical(); mayCreate && (busy == 0 || create < load.ExpectedWait) {
 		load.ExpectedWait = create
 	}
 	return load
+}
+
+// turnOf estimates when one of the busy resources reaches a caller who has others ahead
+// of it, and is 0 if none is busy. It needs the pool's lock.
+func (q *queue[T]) turnOf(ahead, busy int) time.Duration {
+	if busy == 0 {
+		return 0
+	}
+	each := float64(q.pool.tracer.MeanHold()) + float64(q.pool.jobs.upkeep.Get())
+	return time.Duration(min(each*float64(ahead+1)/float64(busy), float64(Never/2)))
 }
 
 // wait asks the strategy, and returns when w has its answer. It is called without

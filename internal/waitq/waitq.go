@@ -35,13 +35,13 @@ type Place[V any] struct {
 	filed heap.Node[*Place[V]]
 }
 
-const unknown clock.Instant = -1
+const unknown clock.Instant = 0 // every limit is later
 
 // Init readies a place, which can then be used for any number of waits.
 func (p *Place[V]) Init(v V) { p.Value, p.inLine.Value, p.unfiled.Value, p.filed.Value = v, p, p, p }
 
-// Reset readies p for its next wait. It needs no lock.
-func (p *Place[V]) Reset() { p.limit.Store(unknown) }
+// Reset readies p for its next wait. It needs no lock, as p is not in the queue.
+func (p *Place[V]) Reset() { p.limit = clock.Atomic{} }
 
 // Waiting reports whether p is in the queue.
 func (p *Place[V]) Waiting() bool { return p.inLine.Linked() }
