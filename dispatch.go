@@ -65,37 +65,41 @@ func (p *Pool[T]) unlock(now instant) {
 }
 
 // dispatch starts the work that the pool's state calls for. It returns the other
-// pools of its quota that have to do the same.
+// pools of its quota that have to do the same. Each step is behind a cheap test, as a
+// busy pool comes here twice for each loan, mostly with nothing to do.
 func (p *Pool[T]) dispatch(now instant) (others []*quota.Seat) {
 	p.keeper.wakeBy(p.capacity.beginDispatch(p.queue.Len(), now))
-	if p.phase != closed {
-		p.serve(now)
+	switch {
+	case p.phase == closed:
+	case p.queue.Demand() == 0:
+		p.creator.rest()
+	default:
+		p.stock.Recall(now) // every release now takes the lock, and nobody can jump the queue
+		if p.mayLend(now) {
+			p.serve(now)
+		}
 	}
 	if p.phase == draining && p.queue.idle() {
 		p.enter(closed, now)
 	}
-	if p.phase == closed {
+	switch {
+	case p.phase == closed:
 		p.windDown(now)
-	} else {
+	case p.orders.Len() > 0 || p.stock.Lent() < p.capacity.maxSize():
 		p.provide(now)
 	}
 	if p.member != nil {
 		others = p.member.settle(now)
 	}
-	p.keeper.setAlarm(now)
+	if !p.keeper.alarmIsSet(now) {
+		p.keeper.setAlarm(now)
+	}
 	return others
 }
 
-// serve gives the waiting callers what is ready, and has more readied for the rest.
+// serve gives the waiting callers what is ready, and has more readied for the rest. It
+// follows a Recall.
 func (p *Pool[T]) serve(now instant) {
-	if p.queue.Demand() == 0 {
-		p.creator.rest()
-		return
-	}
-	p.stock.Recall(now) // every release now takes the lock, and nobody can jump the queue
-	if !p.mayLend(now) {
-		return
-	}
 	for p.stock.FirstReady() != nil {
 		w := p.queue.next(now)
 		if w == nil {

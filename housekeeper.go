@@ -74,12 +74,16 @@ func advance(due *instant, at instant) {
 // either seen then, or found here to need a new alarm.
 func (k *housekeeper[T]) wakesBy(at instant) bool { return k.alarmAt.Load() <= at }
 
+// alarmIsSet reports, cheaply, that setAlarm has nothing to do, as is usual while loans are open.
+func (k *housekeeper[T]) alarmIsSet(instant) bool {
+	at := min(k.wakeAt, k.sweepAt, k.reviewAt)
+	return at != Never && k.wakesBy(at) && k.pool.phase == serving && k.pool.stock.Lent() > 0
+}
+
 // setAlarm has the housekeeper wake for the first thing that was asked of it.
 func (k *housekeeper[T]) setAlarm(now instant) {
 	p := k.pool
-	at := min(k.wakeAt, k.sweepAt, k.reviewAt)
-	switch {
-	case k.wakesBy(at) && at != Never && p.phase == serving && p.stock.Lent() > 0: // the usual case
+	switch at := min(k.wakeAt, k.sweepAt, k.reviewAt); {
 	case at == Never || !k.needed(now):
 		if k.stop != nil {
 			k.alarmAt.Store(Never)

@@ -86,9 +86,9 @@ func New[T any](f Factory[T], c Config) (*Pool[T], error) {
 	return p, nil
 }
 
-// Acquire borrows a resource, waiting as the pool's [Strategy] allows. Callers
-// are served in order of arrival. The caller must end the loan, usually with a
-// deferred [Pooled.Release]. Every error is an [*AcquireError].
+// Acquire borrows a resource, waiting as the pool's [Strategy] allows. Callers are served
+// in order of arrival, if they can still use the answer. The caller must end the loan,
+// usually with a deferred [Pooled.Release]. Every error is an [*AcquireError].
 func (p *Pool[T]) Acquire(ctx context.Context) (Pooled[T], error) {
 	return p.acquire(ctx, nil)
 }
