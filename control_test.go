@@ -164,6 +164,18 @@ func TestPingDoesNotWaitForACheckThatIgnoresItsContext(t *testing.T) {
 	})
 }
 
+func TestPingsLoanEndsWithReusableAsAnyOther(t *testing.T) {
+	open := 0
+	scenario(t, config{}, func(t *testing.T, r *rig) {
+		r.cycle()
+		require.NoError(t, r.Ping(t.Context()))
+		assert.Zero(t, open)
+	}, func(_ *rig, f *factory) {
+		f.Prepare = func(context.Context, *ct.Resource) error { open++; return nil }
+		f.Reusable = func(*ct.Resource, error) bool { open--; return true }
+	})
+}
+
 func TestPausingThePoolDoesNotPassAPing(t *testing.T) {
 	scenario(t, config{}, func(t *testing.T, r *rig) {
 		r.cycle()

@@ -262,7 +262,7 @@ func (r Pooled[T]) vet(err error) (fit bool) {
 // endWithCheck ends a loan, and has the resource validated. It returns that job, or
 // nil if the resource is gone.
 func (r Pooled[T]) endWithCheck() *job[T] {
-	if first, ours := r.beginEnding(); !first || !ours {
+	if !r.vet(nil) {
 		return nil
 	}
 	return r.handBack(recheck)
