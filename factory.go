@@ -25,10 +25,10 @@ import (
 // [Stats].Stuck. A panic becomes an error that carries the stack.
 type Factory[T any] struct {
 	// New creates a resource. Its context outlives the caller who needs one, and has
-	// that caller's values until New returns. It ends at CreateTimeout, Close or
-	// Invalidate, or if hanging creates fill the pool, and never once New has
-	// succeeded. What copies its deadline and lives on, such as a gRPC stream, has to
-	// start from [context.WithoutCancel].
+	// that caller's values until New returns. While New runs, the context ends at
+	// CreateTimeout, Close or Invalidate, or if hanging creates fill the pool. It never
+	// ends once New has succeeded. What copies its deadline and lives on, such as a gRPC
+	// stream, has to start from [context.WithoutCancel].
 	New func(ctx context.Context) (T, error)
 
 	// Validate checks the health of a resource that nobody holds. An error

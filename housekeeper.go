@@ -177,16 +177,14 @@ func (k *housekeeper[T]) expireJobs(now instant) {
 // pool empty halfway.
 func (k *housekeeper[T]) sweepIdle(now instant) {
 	p := k.pool
-	var kept []*entry[T]
 	for _, it := range p.stock.Idle(now) {
 		if k.renewIfInDemand(it.Value, it.UsedAt(), now); now >= it.Value.life.Expires() {
 			p.destroy(it.Value, ReasonLifetime, now)
-		} else {
-			kept = append(kept, it.Value)
 		}
 	}
-
-	for _, e := range k.evictUnneeded(kept, now) {
+	k.evictUnneeded(now)
+	for _, it := range p.stock.Idle(now) {
+		e := it.Value
 		k.sweepBy(e.life.Expires())
 		if at := k.idleAt(e); now < at {
 			k.sweepBy(at)
@@ -199,9 +197,9 @@ func (k *housekeeper[T]) sweepIdle(now instant) {
 	}
 }
 
-// evictUnneeded destroys those of the idle entries that the traffic does not need,
-// but for MinIdle of them, and returns the others.
-func (k *housekeeper[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*entry[T]) {
+// evictUnneeded destroys the idle entries that the traffic does not need, except for
+// MinIdle of them.
+func (k *housekeeper[T]) evictUnneeded(now instant) {
 	p := k.pool
 	// Lending in turn, or whichever needs no check, can keep every entry in use although
 	// fewer would do. So their number is also compared with the most that were needed at
@@ -212,25 +210,20 @@ func (k *housekeeper[T]) evictUnneeded(idle []*entry[T], now instant) (kept []*e
 			inUse++
 		}
 	}
-	var candidates []*entry[T]
-	for _, e := range idle {
-		if now >= k.idleAt(e) {
+	candidates := slices.DeleteFunc(p.stock.Idle(now), func(it *item[T]) bool {
+		if now >= k.idleAt(it.Value) {
 			overdue++
-		} else if e.item.Loans() == 0 || e.life.Ordered() {
-			kept = append(kept, e)
-			continue
+			return false
 		}
-		candidates = append(candidates, e)
-	}
+		return it.Loans() == 0 || it.Value.life.Ordered()
+	})
 	unneeded := max(overdue, inUse+len(candidates)-p.stock.Needed(now, p.config.IdleTimeout))
 	if surplus := min(unneeded-p.minIdle(now), len(candidates)); surplus > 0 {
-		slices.SortFunc(candidates, func(a, b *entry[T]) int { return cmp.Compare(a.item.UsedAt(), b.item.UsedAt()) })
-		for _, e := range candidates[:surplus] {
-			p.destroy(e, ReasonIdle, now)
+		slices.SortFunc(candidates, func(a, b *item[T]) int { return cmp.Compare(a.UsedAt(), b.UsedAt()) })
+		for _, it := range candidates[:surplus] {
+			p.destroy(it.Value, ReasonIdle, now)
 		}
-		candidates = candidates[surplus:]
 	}
-	return append(kept, candidates...)
 }
 
 // renewIfInDemand orders e's successor if that is due, or else has a sweep come back for it.

@@ -51,6 +51,8 @@ type entry[T any] struct {
 	checkedLoans loanstate.Loan // its loans at that time
 }
 
+type item[T any] = stock.Item[*entry[T], tag[T]]
+
 type closable interface{ IsClosed() bool }
 
 // A tag is what a lock-free loan needs to know of its entry. It travels in the token.

@@ -69,7 +69,7 @@ type Stats struct {
 	LastErrorAt time.Time // when that was
 
 	WaitTime   Histogram // of every acquire, failed ones too, but for misses of TryAcquire
-	HoldTime   Histogram // of ended loans; above about 5,000 a second, an unbiased estimate from a sample
+	HoldTime   Histogram // of ended loans; above about 5,000 a second, it may be an unbiased estimate from a sample
 	CreateTime Histogram // of successful creates
 }
 
@@ -154,7 +154,7 @@ type Loan struct {
 
 	// Stack is where it was borrowed, in the layout of a panic's stack. It is empty
 	// where none was recorded, which happens only in a pool that makes over 1,000
-	// loans a second, and never with LeakThreshold set.
+	// loans a second, and never with LeakThreshold or ReclaimAfter set.
 	Stack string
 }
 

@@ -35,6 +35,7 @@ func vitessBorrower(p *vitessPool) borrower[vitessLoan] {
 
 // A lender is a borrower of any kind of loan.
 type lender interface {
+	fill(b *testing.B, n int)
 	warm(b *testing.B, n int)
 	holdMany(b *testing.B, n int)
 	releaseElsewhere(b *testing.B)
@@ -101,7 +102,10 @@ func (p borrower[L]) lap(b *testing.B, loans []L) {
 	}
 }
 
-// warm has the pool create n resources, and takes it past its first loans.
+// fill has the pool create n resources.
+func (p borrower[L]) fill(b *testing.B, n int) { p.lap(b, make([]L, n)) }
+
+// warm is fill, and takes the pool past its first loans.
 func (p borrower[L]) warm(b *testing.B, n int) {
 	loans := make([]L, n)
 	for range 2 + firstLoans/n {

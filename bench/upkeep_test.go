@@ -63,7 +63,7 @@ func BenchmarkSweep(b *testing.B) {
 		b.Run(fmt.Sprintf("case=sweep-%d/pool=cistern", size), func(b *testing.B) {
 			const period = time.Second // a pool in use sweeps once in each LeakThreshold
 			p := cisternBorrower(newCistern(b, cistern.Factory[*conn]{New: ten.connect}, cistern.Config{MaxSize: size, LeakThreshold: period}))
-			p.warm(b, size)
+			p.fill(b, size)
 			runtime.GC()
 			var longest time.Duration
 			for start := time.Now(); time.Since(start) < period*11/10; {
@@ -105,7 +105,7 @@ func BenchmarkMemory(b *testing.B) {
 				for range pools {
 					p, closePool := pool.open(max(1, resources))
 					defer closePool()
-					p.warm(b, resources)
+					p.fill(b, resources)
 				}
 				b.ReportMetric(float64(liveBytes()-before)/float64(max(pools, resources)), "live-B")
 				b.ReportMetric(0, "ns/op")
