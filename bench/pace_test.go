@@ -75,7 +75,7 @@ func (p pace) cost(more func() bool) float64 {
 // borrowers at a steady pace, and the part of cistern's that goes to loans which
 // record a stack. It is meant for -benchtime 1x.
 func BenchmarkShare(b *testing.B) {
-	for _, perSecond := range []int{100, 10_000, 1_000_000} {
+	for _, perSecond := range []int{100, 1000, 10_000, 1_000_000} {
 		interval := time.Second / time.Duration(perSecond)
 		share := func(name, pool string, nanosASecond func(*testing.B) float64) {
 			b.Run(fmt.Sprintf("case=%s-%d/pool=%s", name, perSecond, pool), func(b *testing.B) {

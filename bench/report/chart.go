@@ -34,7 +34,7 @@ func drawChart(t *table, path string) error {
 			if err != nil {
 				return err
 			}
-			p.Title.Text = panel.title + " (1× is " + number(t.median(panel.row, "cistern")) + " ns)"
+			p.Title.Text = panel.title + fmt.Sprintf(" (1× is %.0f ns)", t.median(panel.row, "cistern"))
 			plots[i] = append(plots[i], p)
 		}
 	}
@@ -80,12 +80,13 @@ func bars(t *table, row string) (*plot.Plot, error) {
 	if err != nil {
 		return nil, err
 	}
-	labels.Offset.X = 4
+	labels.Offset = vg.Point{X: 4, Y: 1}
 	for i := range labels.TextStyle {
 		labels.TextStyle[i].YAlign = text.YCenter
 	}
 	p.Add(labels)
 	p.NominalY(names...)
+	p.Y.Padding = 6
 	p.HideX()
 	p.X.Max *= 1.05
 	p.Title.Padding = 6
