@@ -62,10 +62,14 @@ func TestEveryItemIsClaimedOnceWithoutItsShortcut(t *testing.T) {
 
 func TestWhatStopsAClaim(t *testing.T) {
 	for name, stop := range map[string]func(*Stock[int, int], *Item[int, int]){
-		"a recall":      func(s *Stock[int, int], _ *Item[int, int]) { s.Recall(0) },
-		"lost trust":    func(_ *Stock[int, int], it *Item[int, int]) { it.TrustUntil(0) },
-		"its time":      func(s *Stock[int, int], it *Item[int, int]) { s.Recall(0); s.Remove(it); s.Circulate(it, 0, 1000) },
-		"its last loan": func(s *Stock[int, int], it *Item[int, int]) { s.Recall(0); s.Remove(it); s.Circulate(it, clock.Never, 0) },
+		"a recall":   func(s *Stock[int, int], _ *Item[int, int]) { s.Recall(0) },
+		"lost trust": func(_ *Stock[int, int], it *Item[int, int]) { it.TrustUntil(0) },
+		"its time":   func(s *Stock[int, int], it *Item[int, int]) { s.Recall(0); s.Remove(it); s.Circulate(it, 0, 1000) },
+		"its last loan": func(s *Stock[int, int], it *Item[int, int]) {
+			s.Recall(0)
+			s.Remove(it)
+			s.Circulate(it, clock.Never, 0)
+		},
 	} {
 		for _, rotate := range []bool{false, true} {
 			s, items := circulating(1, rotate)
