@@ -133,13 +133,14 @@ func TestHoldTimeAgreesWithTheRealHolds(t *testing.T) {
 		callers int
 		hold    func(i int) time.Duration
 	}{
-		"rare long holds":  {config{}, 4, oneIn(250)},
-		"a lone caller":    {config{}, 1, oneIn(250)},
-		"with a queue":     {config{MaxSize: 2}, 8, oneIn(250)},
-		"with an observer": {config{Observer: observed}, 4, oneIn(250)},
-		"a period of 256":  {config{}, 4, oneIn(256)},
-		"a period of 2":    {config{}, 4, func(i int) time.Duration { return short << (i % 2 * 2) }},
-		"a change of pace": {config{}, 4, func(i int) time.Duration { return []time.Duration{short, 50 * ms}[i/9800] }},
+		"rare long holds":   {config{}, 4, oneIn(250)},
+		"a lone caller":     {config{}, 1, oneIn(250)},
+		"with a queue":      {config{MaxSize: 2}, 8, oneIn(250)},
+		"with an observer":  {config{Observer: observed}, 4, oneIn(250)},
+		"a period of 256":   {config{}, 4, oneIn(256)},
+		"a period of 2":     {config{}, 4, func(i int) time.Duration { return short << (i % 2 * 2) }},
+		"a fast, short run": {config{}, 4, func(i int) time.Duration { return oneIn(250)(i) / 10 }},
+		"a change of pace":  {config{}, 4, func(i int) time.Duration { return []time.Duration{short, 50 * ms}[i/9800] }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, tc.config, func(t *testing.T, r *rig) {
@@ -158,7 +159,7 @@ func TestHoldTimeAgreesWithTheRealHolds(t *testing.T) {
 				})
 				slices.Sort(holds)
 				h := r.Stats().HoldTime
-				assert.InEpsilon(t, loans, h.Count(), 0.15)
+				assert.InEpsilon(t, loans, h.Count(), 0.08)
 				assert.InEpsilon(t, sum, h.Sum(), 0.3)
 				for _, q := range []float64{0.25, 0.9, 0.99} {
 					assert.InEpsilon(t, holds[int(q*loans)], h.Quantile(q), 0.15, q)

@@ -3,7 +3,8 @@
 //
 // Stacks have a budget for the whole pool. While that lasts, every loan is also
 // timed. Beyond it, loans are timed at random, and each stands for as many as its
-// odds say, so that the estimate has no bias. A loan that is seen to be unusually
+// odds say, so that the estimate has no bias. The odds lengthen only as the loans add
+// up, so that a short run is estimated well too. A loan that is seen to be unusually
 // long is always timed, and stands for itself.
 //
 // A Tracer is safe for concurrent use.
@@ -30,8 +31,8 @@ const (
 	busyPace = 4
 	thinning = 16
 
-	timedPerInterval = 6    // the most loans to time in each stackInterval
-	timedPerLevel    = 1024 // timed loans after which the odds lengthen, however little time has passed
+	timedPerInterval = 6    // the most loans to time in each stackInterval, in the long run
+	leastSample      = 1024 // no loan stands for more than one in so many of its busy spell
 	maxOdds          = 1 << 20
 
 	// A sample estimates rare long loans badly. So when it turns up one that could not
@@ -56,7 +57,7 @@ type Tracer struct {
 
 	_ [64]byte // keeps the writes below off the cache line above
 
-	timed     atomic.Int64 // since pacedAt
+	loans     atomic.Int64 // since pacedAt, as estimated by the weights
 	surprised atomic.Bool  // by such a loan, since pacedAt
 	holds     histogram.Recorder
 	mean      clock.Mean
@@ -65,8 +66,9 @@ type Tracer struct {
 	mu        sync.Mutex
 	spentTo   clock.Instant // the budget is used up to here
 	pacedAt   clock.Instant
-	busy      bool // the pace is at least busyPace
-	skipped   int  // intervals since the last stack
+	spell     int64 // loans since sampling began, up to pacedAt
+	busy      bool  // the pace is at least busyPace
+	skipped   int   // intervals since the last stack
 	closerTo  clock.Instant
 	suspects  bool // a leak, so every loan records its stack
 	reviewDue bool
@@ -108,9 +110,9 @@ func (t *Tracer) Begin(now clock.Instant, seed uint64) (d Decision) {
 	}
 	if odds := t.odds.Load(); wins(seed, odds) {
 		d.Weight = odds
-		if t.timed.Add(1) == timedPerLevel && odds < maxOdds {
+		// This bounds the work where little or no time passes, as on synctest's clock.
+		if t.loans.Add(int64(odds)) >= 2*leastSample*int64(odds) && odds < maxOdds {
 			t.odds.Store(2 * odds)
-			t.timed.Store(0)
 		}
 	}
 	return d
@@ -148,9 +150,12 @@ func (t *Tracer) setOdds(sampling bool, now clock.Instant) {
 	if sampling && elapsed < stackInterval/2 {
 		return
 	}
-	loans, perInterval := float64(max(1, t.timed.Swap(0)))*float64(odds), 0.0
+	loans, perInterval := max(int64(odds), t.loans.Swap(0)), 0.0
 	if sampling {
-		perInterval = loans * float64(stackInterval) / float64(elapsed)
+		t.spell += loans
+		perInterval = float64(loans) * float64(stackInterval) / float64(elapsed)
+	} else {
+		t.spell = 0
 	}
 	t.busy = perInterval >= busyPace
 	if t.surprised.Swap(false) {
@@ -159,7 +164,7 @@ func (t *Tracer) setOdds(sampling bool, now clock.Instant) {
 	if now < t.closerTo {
 		perInterval /= closer
 	}
-	next := uint32(1) << bits.Len(uint(min(perInterval/timedPerInterval, maxOdds-1)))
+	next := uint32(1) << bits.Len(uint(min(perInterval/timedPerInterval, float64(t.spell/(2*leastSample)), maxOdds-1)))
 	if t.pacedAt = now; next != odds {
 		t.odds.Store(next)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cistern/cistern/internal/clock"
 )
@@ -65,6 +66,15 @@ func TestTheWeightsAddUpWhenNoTimePasses(t *testing.T) {
 	_, timed, weight := busy().loans(1_000_000, 0)
 	assert.Less(t, timed, 15_000)
 	assert.InEpsilon(t, 1_000_000, weight, 0.1)
+}
+
+func TestNoLoanStandsForMuchOfAShortBusySpell(t *testing.T) {
+	r := busy()
+	r.loans(100, time.Second)
+	for made := 0; made < 200_000; made++ {
+		_, _, weight := r.loans(1, 100)
+		require.LessOrEqual(t, weight, max(1, made/900), made)
+	}
 }
 
 func TestRunningOutRestoresTheBudgetOnceInAWhile(t *testing.T) {
