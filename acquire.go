@@ -13,8 +13,7 @@ import (
 	"github.com/cistern/cistern/internal/waitq"
 )
 
-// acquire is called by the exported methods directly, so that the borrower is
-// always the same number of frames up. It takes no lock if a resource circulates.
+// acquire is the one way into a loan. It takes no lock if a resource circulates.
 func (p *Pool[T]) acquire(ctx context.Context, s Strategy) (r Pooled[T], err error) {
 	if err = ctx.Err(); err == nil {
 		if token, loan, now := p.stock.Claim(); token != nil {
@@ -89,7 +88,8 @@ func (p *Pool[T]) complete(ctx context.Context, s Strategy, r Pooled[T], ended b
 }
 
 // record notes what the tracer wants to know of a new loan, and returns its weight.
-// extra is the number of frames between acquire and record.
+// extra is the number of frames between acquire and record. The stack begins with the
+// caller of the method that called acquire.
 func (p *Pool[T]) record(r Pooled[T], extra int) uint32 {
 	decision := p.tracer.Begin(r.borrowedAt, r.seed())
 	if decision.Frames > 0 {

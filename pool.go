@@ -26,8 +26,8 @@ type Pool[T any] struct {
 	member   *member[T]   // nil without a quota
 	adoption *adoption[T] // nil outside a keyed pool; set before the first caller
 
-	// stock has the idle and lent resources, and the buffered channel. Only its Claim
-	// and Offer work without the lock.
+	// stock has the idle and lent resources, and the buffered channel. A loan can
+	// begin and end in it without the lock.
 	stock stock.Stock[*entry[T], tag[T]]
 
 	// mu guards the rest. It is taken only by lock, and before a quota's or the
@@ -116,11 +116,7 @@ func (p *Pool[T]) TryAcquire() (Pooled[T], bool) {
 // without it, any error destroys the resource. A panic in fn destroys the
 // resource and continues.
 func (p *Pool[T]) Do(ctx context.Context, fn func(T) error) error {
-	r, err := p.acquire(ctx, nil)
-	if err != nil {
-		return err
-	}
-	return r.use(fn)
+	return p.DoWith(ctx, nil, fn)
 }
 
 // DoWith is [Pool.Do] with a strategy for this call. A nil s is the pool's.
@@ -129,7 +125,20 @@ func (p *Pool[T]) DoWith(ctx context.Context, s Strategy, fn func(T) error) erro
 	if err != nil {
 		return err
 	}
-	return r.use(fn)
+	if fn == nil {
+		r.Release()
+		return errors.New("cistern: Do was given a nil function")
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			r.Discard()
+		}
+	}()
+	err = fn(r.entry().value)
+	returned = true
+	r.release(err)
+	return err
 }
 
 // Resize changes MaxSize, up or down. Surplus resources are destroyed, idle ones

@@ -94,23 +94,6 @@ const (
 	recheck // Ping has it validated
 )
 
-func (r Pooled[T]) use(fn func(T) error) error {
-	if fn == nil {
-		r.Release()
-		return errors.New("cistern: Do was given a nil function")
-	}
-	returned := false
-	defer func() {
-		if !returned {
-			r.Discard()
-		}
-	}()
-	err := fn(r.entry().value)
-	returned = true
-	r.release(err)
-	return err
-}
-
 // release ends a loan whose work returned err. It takes no lock if the resource circulates.
 func (r Pooled[T]) release(err error) {
 	t := r.token
@@ -129,7 +112,9 @@ func (r Pooled[T]) release(err error) {
 		return
 	}
 	p := t.Tag.pool
-	p.stock.Offer(t, mustList)
+	if mustList || !p.stock.Alone() {
+		p.stock.Offer(t, mustList)
+	}
 	if long := p.tracer.SeenLong(r.borrowedAt); long || r.weight != 0 || p.config.Observer.Released != nil {
 		r.timeReturn(long, err == nil)
 	}

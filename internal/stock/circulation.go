@@ -66,6 +66,10 @@ func (s *Stock[V, T]) receive() *Token[T] {
 	}
 }
 
+// Alone reports whether just one item circulates, which claims find with no shortcut. It
+// needs no lock.
+func (s *Stock[V, T]) Alone() bool { return s.only.Load() != nil }
+
 // Offer lets claims find a token that has become idle, as by its State.Return. It needs no lock.
 func (s *Stock[V, T]) Offer(t *Token[T], mustList bool) {
 	if channel := s.open.Load(); mustList && channel != nil {
@@ -74,7 +78,7 @@ func (s *Stock[V, T]) Offer(t *Token[T], mustList bool) {
 		default:
 		}
 	}
-	if !s.rotate && s.only.Load() == nil {
+	if !s.rotate && !s.Alone() {
 		s.shortcut.Put(t)
 	}
 }
