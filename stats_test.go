@@ -62,6 +62,13 @@ func TestEachDestroyHasItsReason(t *testing.T) {
 			l.Release()
 			_ = r.Do(r.t.Context(), func(*ct.Resource) error { return errBoom })
 		}},
+		"late": {config{}, func(r *rig, l loan) {
+			r.fake.Next(ct.OpNew, func(ctx context.Context) error { <-ctx.Done(); return nil })
+			r.TryAcquire()
+			sleep(time.Minute)
+			l.Release()
+		}},
+		"refreshed":   {config{}, func(r *rig, l loan) { l.Release(); assert.NoError(r.t, r.Refresh(r.t.Context())) }},
 		"discarded":   {config{}, func(_ *rig, l loan) { l.Discard() }},
 		"reclaimed":   {config{ReclaimAfter: ms}, func(*rig, loan) { sleep(time.Second) }},
 		"invalidated": {config{}, func(r *rig, l loan) { r.Invalidate(); l.Release() }},
