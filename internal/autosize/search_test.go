@@ -28,7 +28,8 @@ func TestTheLimitStaysWithinMaxSize(t *testing.T) {
 }
 
 func TestAPoolWhereNobodyWaitsNeedsNoTimer(t *testing.T) {
-	w, p, stop := settled(1, backend{best: 8, hold: 10 * ms, shape: "flat", spread: "even"})
+	w := newWorld(1, small)
+	p, stop := w.settled()
 	stop()
 	w.run(5 * sec)
 	assert.Empty(t, w.timers)
@@ -48,10 +49,36 @@ func TestLoansThatTakeNoTimeDoNotUpsetTheSearch(t *testing.T) {
 		now := time.Duration(i/100) * 70 * ms
 		limit, again := s.Step(now, 1+i%7)
 		require.Positive(t, limit)
+		require.False(t, math.IsNaN(s.centre+s.hold+s.cost))
 		require.Greater(t, again, now)
 		s.Lent(now)
 		s.Ended(now, 0, i%3 > 0)
 	}
+}
+
+func TestOnlyANewPoolsFirstStepsAreAGuess(t *testing.T) {
+	w := newWorld(1, small)
+	p := w.pool(1000)
+	p.callers(w.crowd())
+	assert.True(t, p.search.Guessing())
+	w.settle()
+	w.hold *= 10
+	for range 100 {
+		w.run(50 * ms)
+		assert.False(t, p.search.Guessing())
+	}
+}
+
+func TestCallersWhoNeverWaitAreLetPastLongLoans(t *testing.T) {
+	w := newWorld(1, small)
+	p := w.pool(100)
+	p.strategy = tries
+	for p.open < 20 && w.now < time.Minute {
+		if !p.acquire(func(func(bool)) {}) {
+			w.run(10 * ms)
+		}
+	}
+	assert.InDelta(t, sec, w.now, float64(50*ms))
 }
 
 func TestASampleMeasuresItsLoans(t *testing.T) {
@@ -60,15 +87,14 @@ func TestASampleMeasuresItsLoans(t *testing.T) {
 	m.pass(sec/2, 100, 100) // before it began
 	m.pass(2*sec, 2, 0)
 	m.pass(5*sec, 6, 1)
-	m.add(100*ms, true, 7)
-	m.add(300*ms, false, 8)
-	m.add(time.Hour, true, 9)
+	m.add(100*ms, true)
+	m.add(300*ms, false)
+	m.add(time.Hour, true)
 
 	assert.InDelta(t, 5, m.open(), 1e-9)
 	assert.InDelta(t, 0.3, m.hold(), 1e-9)
 	assert.InDelta(t, 0.45, m.cost(), 1e-9, "failed loans take time and get nothing done")
 	assert.Less(t, m.bound(-1), m.cost())
-	assert.Equal(t, 7, m.backlog)
 	assert.False(t, m.carried())
 }
 
@@ -80,7 +106,7 @@ func TestProbesLieOnEitherSideOfTheCentre(t *testing.T) {
 }
 
 func TestSlotsFollowTheWallClock(t *testing.T) {
-	tuner := tuner{phase: resting, length: shortestSlot}
+	tuner := tuner{phase: resting}
 	for _, slot := range []struct {
 		at, left time.Duration
 		phase    phase
@@ -89,35 +115,36 @@ func TestSlotsFollowTheWallClock(t *testing.T) {
 		{250 * ms, 250 * ms, resting}, // nothing to compare with
 		{999 * ms, 251 * ms, above},   // the wall clock is a little behind
 		{1260 * ms, 240 * ms, below},
-		{1500 * ms, 250 * ms, resting},
+		{1500 * ms, 250 * ms, ending},
+		{1750 * ms, 250 * ms, resting},
 		{2000 * ms, 250 * ms, above},
 		{-time.Hour + 600*ms, 150 * ms, resting}, // it jumped
 	} {
-		assert.Equal(t, slot.left, tuner.next(time.Unix(1e9, 0).Add(slot.at)), slot.at)
+		assert.Equal(t, slot.left, tuner.next(time.Unix(1e9, 0).Add(slot.at), 0.01), slot.at)
 		assert.Equal(t, slot.phase, tuner.phase, slot.at)
 	}
 }
 
 func TestTheCentreMovesUpOnlyForMoreWork(t *testing.T) {
-	slot := func(open int, hold time.Duration, ok bool) sample {
+	slot := func(open int, hold time.Duration, ok bool) probe {
 		m := newSample(0)
 		m.pass(sec, open, 100)
 		for range 100 {
-			m.add(hold, ok, 100)
+			m.add(hold, ok)
 		}
-		return m
+		return probe{sample: m}
 	}
 	for name, c := range map[string]struct {
-		above sample
+		above probe
 		want  int
 	}{
 		"loans are no slower":   {slot(12, 10*ms, true), 1},
 		"the same work is done": {slot(12, 12*ms, true), -1},
 		"less work is done":     {slot(12, 20*ms, true), -1},
-		"nothing ended well":    {slot(12, ms, false), 0},
+		"nothing ended well":    {slot(12, ms, false), -1},
 		"no more were open":     {slot(10, 20*ms, true), 0},
 	} {
-		below, tuner := slot(10, 10*ms, true), tuner{length: shortestSlot, above: c.above}
-		assert.Equal(t, c.want, cmp.Compare(tuner.compare(11, &below), 1), name)
+		tuner := tuner{length: shortestSlot, probes: [2]probe{c.above, slot(10, 10*ms, true)}}
+		assert.Equal(t, c.want, cmp.Compare(tuner.compare(10), 1), name)
 	}
 }

@@ -10,6 +10,16 @@ type waiter struct {
 	lent  func(end func(ok bool))
 }
 
+// A strategy is what becomes of a caller at the limit.
+type strategy string
+
+const (
+	queues   strategy = ""
+	failFast strategy = "FailFast"
+	tries    strategy = "TryAcquire"
+	bounded  strategy = "MaxWaiters" // up to 200 callers wait
+)
+
 // A pool drives a Search as the engine does. Without one, its size is fixed.
 type pool struct {
 	*world
@@ -18,11 +28,11 @@ type pool struct {
 	limit, open int
 	queue       []waiter
 	alarm       time.Duration
-	failFast    bool
+	strategy    strategy
 	hidesErrors bool // its callers release after an error
 
-	done  int
-	waits []time.Duration
+	done, refused int
+	waits         []time.Duration
 }
 
 func (w *world) fixedPool(size int) *pool {
@@ -78,17 +88,23 @@ func (p *pool) resize(maxSize int) {
 
 // acquire reports whether the caller was served or queued, and not refused.
 func (p *pool) acquire(lent func(end func(ok bool))) bool {
+	if p.strategy == tries && p.open >= p.limit {
+		p.search.Missed(p.now - p.born)
+		p.step()
+		return false
+	}
+	refuse := p.strategy == failFast && !p.search.Guessing() || p.strategy == bounded && len(p.queue) >= 200
 	p.queue = append(p.queue, waiter{p.now, lent})
-	if p.dispatch(); p.failFast && len(p.queue) > 0 {
-		p.queue = nil
+	if p.dispatch(); refuse && len(p.queue) > 0 {
+		p.queue = p.queue[:len(p.queue)-1]
 		p.step()
 		return false
 	}
 	return true
 }
 
-// do borrows, has the backend work, and then calls next.
-func (p *pool) do(next func()) {
+// do borrows, has the backend work, and then calls next. It reports whether it was served or queued.
+func (p *pool) do(next func()) bool {
 	accepted := p.acquire(func(end func(bool)) {
 		p.work(func(ok bool) {
 			if end(ok); ok {
@@ -98,17 +114,18 @@ func (p *pool) do(next func()) {
 		})
 	})
 	if !accepted {
-		p.after(time.Duration(p.random.ExpFloat64()*float64(10*p.hold)), next)
+		p.refused++
 	}
+	return accepted
 }
 
-// callers starts n callers who borrow in a loop until stop is called.
+// callers starts n callers who borrow in a loop until stop is called. They pause when refused.
 func (p *pool) callers(n int) (stop func()) {
 	stopped := false
 	var loop func()
 	loop = func() {
-		if !stopped {
-			p.do(loop)
+		if !stopped && !p.do(loop) {
+			p.after(time.Duration(p.random.ExpFloat64()*float64(10*p.hold)), loop)
 		}
 	}
 	for range n {

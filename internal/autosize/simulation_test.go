@@ -8,52 +8,6 @@ import (
 	"time"
 )
 
-// A shape gives a backend's throughput, as a share of its best, when it has x
-// times its best number of loans.
-type shape string
-
-var shapes = []shape{"flat", "sagging", "thrashing", "rounded"}
-
-func (s shape) at(x float64) float64 {
-	switch s {
-	case "sagging": // like PostgreSQL with contended rows
-		return min(x, 1/math.Sqrt(x))
-	case "thrashing":
-		return min(x, 1/x)
-	case "rounded": // the universal scalability law
-		return 3 * x / (1 + x + x*x)
-	}
-	return min(x, 1)
-}
-
-// A spread draws a loan's work, as a multiple of the usual.
-type spread string
-
-var spreads = []spread{"constant", "even", "exponential", "rare long"}
-
-func (s spread) draw(r *rand.Rand) float64 {
-	switch {
-	case s == "constant":
-		return 1
-	case s == "exponential":
-		return r.ExpFloat64()
-	case s == "rare long" && r.IntN(100) == 0:
-		return 50
-	}
-	return 0.5 + r.Float64()
-}
-
-// A backend is what the pools of a world share.
-type backend struct {
-	best   int
-	hold   time.Duration
-	shape  shape
-	spread spread
-	// sliced shares the backend's time among the loans from moment to moment.
-	// Otherwise the load at the start of a loan settles its length.
-	sliced bool
-}
-
 type event struct {
 	at float64
 	fn func()
@@ -83,13 +37,17 @@ func (e *events) pop() func() {
 // A world is a discrete-event simulation of pools and their backend.
 type world struct {
 	backend
-	random  *rand.Rand
+	seed    uint64
+	random  *rand.Rand // for the callers
+	works   *rand.Rand // for the backend, so that a seed gives any pool the same loans
 	now     time.Duration
 	epoch   time.Time
 	timers  events  // by time
 	jobs    events  // by progress
 	served  float64 // the progress that a job present from the start would have made
 	active  int
+	lined   []func(ok bool) // the jobs that wait for a worker
+	worked  float64         // the work of the jobs that have ended, in usual loans
 	stalled bool
 	// reject decides whether the backend answers a new loan with a quick error.
 	reject func() bool
@@ -98,14 +56,17 @@ type world struct {
 
 func newWorld(seed uint64, b backend) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
-	return &world{backend: b, random: random, epoch: time.Unix(1e9, random.Int64N(1e12))}
+	return &world{backend: b, seed: seed, random: random, works: rand.New(rand.NewPCG(seed, 1)), epoch: time.Unix(1e9, random.Int64N(1e12))}
 }
 
 func (w *world) after(d time.Duration, fn func()) { w.timers.push(float64(w.now+d), fn) }
 
-// speed is how fast each loan goes now, where 1 is the speed at the best size.
+// speed is how fast each job goes now, where 1 is the speed of a job on its own.
 func (w *world) speed() float64 {
 	x := float64(max(1, w.active)) / float64(w.best)
+	if w.service == inLine {
+		return w.shape.at(x) / min(x, 1)
+	}
 	return w.shape.at(x) / x
 }
 
@@ -116,11 +77,27 @@ func (w *world) work(done func(ok bool)) {
 		return
 	}
 	w.active++
-	amount := float64(w.hold) * w.spread.draw(w.random)
-	if !w.sliced {
+	if w.service == inLine && len(w.jobs) >= w.best {
+		w.lined = append(w.lined, done)
+	} else {
+		w.start(done)
+	}
+}
+
+func (w *world) start(done func(ok bool)) {
+	work := w.spread.draw(w.works)
+	amount := work * float64(w.hold)
+	if w.service != sliced {
 		amount /= w.speed()
 	}
-	w.jobs.push(w.served+amount, func() { w.active--; done(true) })
+	w.jobs.push(w.served+amount, func() {
+		w.active--
+		w.worked += work
+		for ; len(w.lined) > 0 && len(w.jobs) < w.best; w.lined = w.lined[1:] {
+			w.start(w.lined[0])
+		}
+		done(true)
+	})
 }
 
 func (w *world) run(d time.Duration) {
@@ -128,7 +105,7 @@ func (w *world) run(d time.Duration) {
 		speed, next, from := 1.0, float64(end), (*events)(nil)
 		if w.stalled {
 			speed = 0
-		} else if w.sliced {
+		} else if w.service == sliced {
 			speed = w.speed()
 		}
 		if w.timers.next() < next {
@@ -147,23 +124,13 @@ func (w *world) run(d time.Duration) {
 	}
 }
 
-// measure runs for d and returns the loans that ended well in each second of it.
-func (w *world) measure(d time.Duration) (rate float64) {
+// measure runs for d and returns the work done, as a share of the best fixed size's.
+// It weighs loans by their work, as a count would mostly show how many long ones were drawn.
+func (w *world) measure(d time.Duration) (share float64) {
 	for _, p := range w.pools {
-		p.done, p.waits = 0, nil
+		p.done, p.waits, p.refused = 0, nil, 0
 	}
+	w.worked = 0
 	w.run(d)
-	for _, p := range w.pools {
-		rate += float64(p.done) / d.Seconds()
-	}
-	return rate
-}
-
-// capacity is the throughput at the best fixed size.
-func (b backend) capacity() float64 {
-	mean := 1.0
-	if b.spread == "rare long" {
-		mean = 1.49
-	}
-	return float64(b.best) / b.hold.Seconds() / mean
+	return w.worked * w.hold.Seconds() / d.Seconds() / float64(w.best)
 }

@@ -6,9 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -17,92 +15,6 @@ import (
 	"github.com/cistern/cistern"
 	ct "github.com/cistern/cistern/cisterntest"
 )
-
-// A kneeServer does best loans at once at full speed, and gets less done with more.
-type kneeServer struct {
-	t            *testing.T
-	hold         time.Duration
-	dice         *dice
-	best, active atomic.Int64
-}
-
-// onKneeServer runs test on synctest's clock.
-func onKneeServer(t *testing.T, best int64, hold time.Duration, test func(*testing.T, *kneeServer)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		s := &kneeServer{t: t, hold: hold, dice: newDice(1, 1)}
-		s.best.Store(best)
-		test(t, s)
-	})
-}
-
-func (s *kneeServer) work(*ct.Resource) error {
-	crowding := max(1, float64(s.active.Add(1))/float64(s.best.Load()))
-	defer s.active.Add(-1)
-	time.Sleep(time.Duration(float64(s.hold) * (0.8 + 0.4*s.dice.fraction()) * math.Pow(crowding, 1.4)))
-	return nil
-}
-
-// share returns the work that the pools do in the next ten seconds, as a share of the best possible.
-func (s *kneeServer) share(pools ...*autoPool) (share float64) {
-	for _, p := range pools {
-		p.done.Store(0)
-	}
-	time.Sleep(10 * time.Second)
-	for _, p := range pools {
-		share += float64(p.done.Load()) / 10 * s.hold.Seconds() / float64(s.best.Load())
-	}
-	return share
-}
-
-type autoPool struct {
-	*cistern.Pool[*ct.Resource]
-	server *kneeServer
-	fake   ct.Fake
-	done   atomic.Int64
-}
-
-func (s *kneeServer) pool(c cistern.Config) *autoPool {
-	c.MaxSize, c.AutoSize = 200, true
-	p := &autoPool{server: s}
-	var err error
-	p.Pool, err = cistern.New(p.fake.Factory(), c)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { assert.NoError(s.t, p.Close(context.Background())) })
-	return p
-}
-
-// loop has n callers call fn until stop is called or the test ends. They pause after an error.
-func (p *autoPool) loop(n int, fn func(context.Context) error) (stop func()) {
-	var stopped atomic.Bool
-	var callers sync.WaitGroup
-	for range n {
-		callers.Go(func() {
-			for !stopped.Load() {
-				ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-				if fn(ctx) == nil {
-					p.done.Add(1)
-				} else {
-					time.Sleep(between(p.server.dice, p.server.hold, 10*p.server.hold))
-				}
-				cancel()
-			}
-		})
-	}
-	stop = func() { stopped.Store(true); callers.Wait() }
-	p.server.t.Cleanup(stop)
-	return stop
-}
-
-func (p *autoPool) use(ctx context.Context) error { return p.Do(ctx, p.server.work) }
-
-// tuned returns a pool that 100 callers have used for ten seconds, and still do.
-func (s *kneeServer) tuned(c cistern.Config) (p *autoPool, stop func()) {
-	p = s.pool(c)
-	stop = p.loop(100, p.use)
-	time.Sleep(10 * time.Second)
-	return p, stop
-}
 
 func TestAutoSizeFindsTheBestSizeWithAnySettings(t *testing.T) {
 	for name, c := range map[string]cistern.Config{
@@ -124,6 +36,34 @@ func TestAutoSizeFindsTheBestSizeWithAnySettings(t *testing.T) {
 				assert.GreaterOrEqual(t, p.Stats().Idle, c.MinIdle)
 			})
 		})
+	}
+}
+
+// The search was not tuned on these curves.
+func TestAutoSizeFindsTheBestSizeOfOtherBackends(t *testing.T) {
+	for shape, output := range map[string]func(x float64) float64{
+		"a tax on each loan": func(x float64) float64 { return 1 / (0.85 + 0.15*x) },
+		"a plateau":          func(x float64) float64 { return min(1, 3/x) },
+		"a bend":             func(x float64) float64 { return 1 / (1 + (x-1)*(x-1)/4) },
+	} {
+		for callers, load := range map[string]func(*autoPool){
+			"few callers":  func(p *autoPool) { p.loop(25, p.use) },
+			"many callers": func(p *autoPool) { p.loop(300, p.use) },
+			"arrivals":     func(p *autoPool) { p.arrivals(1.5) },
+			"a rush":       func(p *autoPool) { p.arrivals(0.2); time.Sleep(30 * time.Second); p.arrivals(1.3) },
+		} {
+			for _, parts := range []int{1, 4} {
+				t.Run(fmt.Sprintf("%s, %s, %d parts", shape, callers, parts), func(t *testing.T) {
+					onKneeServer(t, 10, 50*ms, func(t *testing.T, s *kneeServer) {
+						s.output, s.parts = output, parts
+						p := s.pool(cistern.Config{})
+						load(p)
+						time.Sleep(20 * time.Second)
+						assert.Greater(t, s.share(p), 0.8)
+					})
+				})
+			}
+		}
 	}
 }
 
