@@ -89,9 +89,9 @@ func BenchmarkAutoSize(b *testing.B) {
 		w, next := pair[0], pair[1]
 		for size := 2; size <= autoSizeMax; size *= 2 {
 			name := fmt.Sprint(w.name, "-", size)
-			// The first second is for connecting.
-			run(name, "pgxpool", func(b *testing.B) { w.rate(b, fixedPgxpool(b, url, size), time.Second, time.Second) })
-			run(name, "database-sql", func(b *testing.B) { w.rate(b, fixedSQL(b, url, size), time.Second, time.Second) })
+			connecting := 200*time.Millisecond + time.Duration(size)*5*time.Millisecond
+			run(name, "pgxpool", func(b *testing.B) { w.rate(b, fixedPgxpool(b, url, size), connecting, time.Second) })
+			run(name, "database-sql", func(b *testing.B) { w.rate(b, fixedSQL(b, url, size), connecting, time.Second) })
 		}
 
 		p := newCistern(b, cistern.Factory[*pgx.Conn]{
@@ -101,9 +101,14 @@ func BenchmarkAutoSize(b *testing.B) {
 		exec := func(ctx context.Context, statements []string) error {
 			return p.Do(ctx, func(c *pgx.Conn) error { return execAll(ctx, statements, c.Exec) })
 		}
-		const settle, measured = 8 * time.Second, 4 * time.Second
-		run(w.name+"-new", "cistern", func(b *testing.B) { w.rate(b, exec, settle, measured) })
-		run(w.name+"-then-"+next.name, "cistern", func(b *testing.B) { next.rate(b, exec, settle, measured) })
+		auto := func(w workload) func(*testing.B) {
+			return func(b *testing.B) {
+				w.rate(b, exec, 6*time.Second, 3*time.Second)
+				b.ReportMetric(float64(p.Stats().Limit), "limit")
+			}
+		}
+		run(w.name+"-new", "cistern", auto(w))
+		run(w.name+"-then-"+next.name, "cistern", auto(next))
 		require.NoError(b, p.Close(b.Context()))
 	}
 }
