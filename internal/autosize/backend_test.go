@@ -21,9 +21,8 @@ func (b backend) capacity() float64 { return float64(b.best) / b.hold.Seconds() 
 // crowd returns a number of callers that is far too many for b.
 func (b backend) crowd() int { return 60 + 3*b.best }
 
-// A family is a set of shapes and spreads. The search's rules and constants were chosen
-// on plain and rough. Change nothing to suit heldOut, which shows how the search does
-// on backends that it was not made for.
+// A family is a set of shapes and spreads. The search's constants were tuned on plain
+// and rough. heldOut is for checking a change, and not for tuning.
 type family struct {
 	shapes  [4]shape
 	spreads [4]spread

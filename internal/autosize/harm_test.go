@@ -90,6 +90,24 @@ func TestABurstAfterAQuietHourIsNotThrottled(t *testing.T) {
 	assert.Equal(t, 100, p.open)
 }
 
+func TestSmallBurstsDoNotKeepAnOldLimitInPlace(t *testing.T) {
+	for _, gap := range []time.Duration{410 * ms, 1300 * ms, 5 * sec} {
+		w := newWorld(1, small)
+		p, stop := w.settled()
+		stop()
+		w.best = 100
+		for range 300 {
+			w.run(gap)
+			for range 12 {
+				p.do(func() {})
+			}
+		}
+		w.run(gap)
+		p.callers(100)
+		assert.Equal(t, 100, p.open, gap)
+	}
+}
+
 // formerLives are what a pool may have been doing when long or nested loans begin.
 var formerLives = map[string]func(w *world) *pool{
 	"in a new pool": func(w *world) *pool { return w.pool(1000) },

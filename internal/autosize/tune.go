@@ -41,6 +41,7 @@ const (
 type tuner struct {
 	phase  phase
 	length time.Duration // of a slot
+	wokeAt time.Duration // when the pool was last used after a quiet slot
 	probes [2]probe      // this cycle's slots above and below the centre
 
 	reach  float64 // the [loans.reach] of recent slots
@@ -198,10 +199,16 @@ func (s *Search) tune(now time.Duration) {
 	if m.done > 0 && m.blocked() && !s.stall.lasts() {
 		s.cost += (min(m.cost(), 2*s.cost) - s.cost) / 3
 	}
-	switch t.phase {
-	case above, below:
+	switch {
+	case now > s.until+t.length:
+		// The pool fell quiet, so the backend keeps up, and no cycle would ever be complete.
+		if s.blockedAt > t.wokeAt {
+			s.moveTo(s.centre * nudge)
+		}
+		t.phase, t.wokeAt = resting, now
+	case t.phase <= below:
 		t.probes[t.phase].usage = m.usage
-	case ending:
+	case t.phase == ending:
 		s.moveTo(s.centre * t.compare(max(1, float64(demand+t.probes[below].left)/s.centre)))
 		s.cost *= max(1, s.centre/was) // what a move itself does is no upheaval
 		if high := &t.probes[above]; !high.carried() {

@@ -31,7 +31,7 @@ const noKnee = math.MaxInt
 type watcher struct {
 	knee      float64       // the load above which the backend may slow down
 	usual     float64       // how many loans were open at the most, when they were last quick
-	surgeEnds int           // the short loans that have ended since far more were open
+	surgeEnds int           // the short loans that have ended since more than usual were open
 	pause     time.Duration // after the next lifting of the limit; 0 once tuning has met a queue
 	resume    time.Duration // no climb starts before this
 }
@@ -60,10 +60,13 @@ func (s *Search) startWatch(now time.Duration) {
 // own pace would swamp the backend before the sample is complete.
 func (s *Search) surges(now time.Duration) bool {
 	w, m, open := &s.watcher, &s.sample, float64(s.open)
-	if open <= surge*(w.usual+firstLimit) {
+	usual := w.usual + firstLimit
+	if open <= usual {
 		w.surgeEnds = 0
 	}
-	return w.surgeEnds > 1 && now >= w.resume && s.cost > 0 && m.busy > upheaval*s.cost*(m.ended+open)
+	// Long loans pile up too, but then none of them ends.
+	return open > surge*usual && w.surgeEnds > 1 && now >= w.resume &&
+		s.cost > 0 && m.busy > upheaval*s.cost*(m.ended+open)
 }
 
 // watch starts a climb if more loans were open, nearly all the time, than the same
