@@ -216,7 +216,9 @@ func (req *request[T]) arrive(w *waiter[T], deadline, now instant) Load {
 		}
 	}
 	if req.try {
-		if p.queue.Len() == 0 && p.mayLend(now) {
+		if !p.mayLend(now) {
+			p.capacity.turnedAway(now)
+		} else if p.queue.Len() == 0 {
 			p.queue.Miss()
 		}
 		return Load{}
@@ -233,6 +235,7 @@ func (req *request[T]) arrive(w *waiter[T], deadline, now instant) Load {
 	if load.Exhausted && !req.queued {
 		p.counters.exhausted++
 	}
+	load.Exhausted = load.Exhausted && !p.capacity.mayWiden(p.stock.Lent()+ahead)
 	return load
 }
 

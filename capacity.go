@@ -90,6 +90,19 @@ func (c *capacity) beginDispatch(waiting int, now instant) (again instant) {
 	return again
 }
 
+// turnedAway notes a TryAcquire that has missed at the limit on loans.
+func (c *capacity) turnedAway(now instant) {
+	if c.search != nil {
+		c.search.Missed(now)
+	}
+}
+
+// mayWiden reports whether a caller behind so many loans and callers meets only a new
+// pool's first guess at the limit. It then waits as it would for a create.
+func (c *capacity) mayWiden(ahead int) bool {
+	return c.search != nil && ahead < c.max && c.search.Guessing()
+}
+
 func (c *capacity) loanBegan(now instant) {
 	if c.search != nil {
 		c.search.Lent(now)

@@ -67,6 +67,35 @@ func TestAutoSizeFindsTheBestSizeOfOtherBackends(t *testing.T) {
 	}
 }
 
+func TestAutoSizeCountsMissesOfTryAcquireAsDemand(t *testing.T) {
+	onKneeServer(t, 20, 40*ms, func(t *testing.T, s *kneeServer) {
+		p := s.pool(cistern.Config{})
+		p.loop(400, func(context.Context) error {
+			loan, ok := p.TryAcquire()
+			if !ok {
+				return cistern.ErrExhausted
+			}
+			defer loan.Release()
+			return s.work(nil)
+		})
+		time.Sleep(20 * time.Second)
+		assert.Greater(t, s.share(p), 0.8)
+		assert.Less(t, p.Stats().Limit, 40)
+	})
+}
+
+func TestANewAutoSizePoolDoesNotRefuseACarriedLoad(t *testing.T) {
+	onKneeServer(t, 50, 40*ms, func(t *testing.T, s *kneeServer) {
+		p := s.pool(cistern.Config{Strategy: cistern.FailFast()})
+		p.loop(30, func(ctx context.Context) error {
+			err := p.use(ctx)
+			assert.NoError(t, err)
+			return err
+		})
+		assert.Greater(t, s.share(p), 0.5)
+	})
+}
+
 func TestAutoSizeFollowsTheBackend(t *testing.T) {
 	onKneeServer(t, 3, 20*ms, func(t *testing.T, s *kneeServer) {
 		p, _ := s.tuned(cistern.Config{})
