@@ -3,7 +3,7 @@ each = @set -e; for module in $(MODULES); do echo "== $$module: $(1)"; (cd $$mod
 
 SOAK ?= 2m
 
-.PHONY: test soak lint cross bench bench-all
+.PHONY: test soak lint cross bench bench-all bench-autosize
 
 # Every module's tests, under the race detector.
 test:
@@ -42,3 +42,8 @@ bench-all:
 	bench/run paths 3 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 100ms
 	bench/run once 1 -bench 'Load|Share|Sweep|Shrink|Memory' -benchtime 1x
 	cd bench && go run ./report results/paths.txt results/once.txt
+
+# AutoSize on PostgreSQL, and its chart; about five minutes.
+bench-autosize:
+	bench/run autosize 3 -bench AutoSize -benchtime 1x
+	cd bench && go run ./autosizechart -chart ../docs/autosize.svg results/autosize.txt

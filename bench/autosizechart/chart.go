@@ -46,7 +46,7 @@ func (r results) panel(w workload, legend bool) (*plot.Plot, error) {
 	for _, size := range sizes {
 		ticks = append(ticks, plot.Tick{Value: float64(size), Label: strconv.Itoa(size)})
 	}
-	p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, ticks
+	p.X.Scale, p.X.Tick.Marker, p.Y.Tick.Marker = plot.LogScale{}, ticks, plot.TickerFunc(wholeTicks)
 
 	blue, dashed := color.RGBA{R: 0x0b, G: 0x72, B: 0xb5, A: 0xff}, []vg.Length{4, 3}
 	for _, series := range []struct {
@@ -74,4 +74,12 @@ func (r results) panel(w workload, legend bool) (*plot.Plot, error) {
 	}
 	p.Y.Min, p.Y.Max = 0, 1.05*p.Y.Max
 	return p, nil
+}
+
+// wholeTicks marks about five whole numbers. The space keeps a label off its mark.
+func wholeTicks(_, highest float64) (ticks []plot.Tick) {
+	for n := 0; float64(n) <= highest; n += 1 + int(highest/6) {
+		ticks = append(ticks, plot.Tick{Value: float64(n), Label: strconv.Itoa(n) + " "})
+	}
+	return ticks
 }
