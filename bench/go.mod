@@ -15,7 +15,7 @@ require (
 	github.com/jackc/puddle/v2 v2.2.4
 	github.com/jolestar/go-commons-pool/v2 v2.1.2
 	github.com/prometheus/client_golang v1.25.0
-	github.com/cistern/cistern v0.0.0-20270102165842-0354a3baedbb
+	github.com/cistern/cistern v0.0.0-20270102185754-197bdfea64ba
 	github.com/cistern/cistern/otelcistern v0.0.0-00010101000000-000000000000
 	github.com/cistern/cistern/pgxcistern v0.0.0-00010101000000-000000000000
 	github.com/cistern/cistern/promcistern v0.0.0-00010101000000-000000000000

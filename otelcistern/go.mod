@@ -6,7 +6,7 @@ go 1.26.0
 replace github.com/cistern/cistern => ../
 
 require (
-	github.com/cistern/cistern v0.0.0-20270102165842-0354a3baedbb
+	github.com/cistern/cistern v0.0.0-20270102185754-197bdfea64ba
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -7,7 +7,7 @@ replace github.com/cistern/cistern => ../
 
 require (
 	github.com/jackc/pgx/v5 v5.14.1
-	github.com/cistern/cistern v0.0.0-20270102165842-0354a3baedbb
+	github.com/cistern/cistern v0.0.0-20270102185754-197bdfea64ba
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )

@@ -7,7 +7,7 @@ replace github.com/cistern/cistern => ../
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/cistern/cistern v0.0.0-20270102165842-0354a3baedbb
+	github.com/cistern/cistern v0.0.0-20270102185754-197bdfea64ba
 	github.com/stretchr/testify v1.12.1
 )
 

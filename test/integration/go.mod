@@ -9,7 +9,7 @@ replace (
 
 require (
 	github.com/jackc/pgx/v5 v5.14.1
-	github.com/cistern/cistern v0.0.0-20270102165842-0354a3baedbb
+	github.com/cistern/cistern v0.0.0-20270102185754-197bdfea64ba
 	github.com/cistern/cistern/pgxcistern v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/net v0.65.0
