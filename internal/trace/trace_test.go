@@ -71,7 +71,7 @@ func TestTheWeightsAddUpWhenNoTimePasses(t *testing.T) {
 func TestNoLoanStandsForMuchOfAShortBusySpell(t *testing.T) {
 	r := busy()
 	r.loans(100, time.Second)
-	for made := 0; made < 200_000; made++ {
+	for made := range 200_000 {
 		_, _, weight := r.loans(1, 100)
 		require.LessOrEqual(t, weight, max(1, made/900), made)
 	}
