@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/outcome"
 )
 
 // A point is what the charts keep of one reading. Its counts are of the interval
@@ -29,7 +30,7 @@ func newPoint(last *snapshot, v *verdict, loans []cistern.Loan) point {
 	p := point{
 		At: now.at, InUse: now.InUse, Limit: v.Limit(), Waiting: now.Waiting, Trouble: v.severity() > fine,
 		Served:         now.Acquired - last.Acquired,
-		Unserved:       unserved(&now.Stats) - unserved(&last.Stats),
+		Unserved:       outcome.Unserved(&now.Stats) - outcome.Unserved(&last.Stats),
 		CreateFailures: now.CreateFailures - last.CreateFailures,
 		exhausted:      now.Exhausted - last.Exhausted + now.QuotaWaits - last.QuotaWaits,
 		destroyed:      now.Destroyed - last.Destroyed,

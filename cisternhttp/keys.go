@@ -9,6 +9,7 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/internal/human"
+	"github.com/cistern/cistern/internal/outcome"
 	"github.com/cistern/cistern/sizing"
 )
 
@@ -32,13 +33,16 @@ type key struct {
 // A mark is the figures that tell what became of a key's callers, at one time.
 type mark struct {
 	at                time.Time
-	counts            [9]int64
+	counts            [11]int64
 	setbacks          int64
 	waiting, creating int
 }
 
-func counters(s *cistern.Stats) [9]*int64 {
-	return [...]*int64{&s.Acquired, &s.Timeouts, &s.Rejected, &s.Deadlines, &s.Failed, &s.Exhausted, &s.QuotaWaits, &s.Created, &s.CreateFailures}
+func counters(s *cistern.Stats) [11]*int64 {
+	return [...]*int64{
+		&s.Acquired, &s.Timeouts, &s.Rejected, &s.Deadlines, &s.Failed, &s.Exhausted, &s.QuotaWaits, &s.Created, &s.CreateFailures,
+		&s.DestroyedBy[cistern.ReasonUnusable], &s.DestroyedBy[cistern.ReasonDiscarded],
+	}
 }
 
 // setbacks stays the same for as long as nothing goes wrong.
@@ -96,7 +100,9 @@ type troubledKey struct {
 }
 
 // Unserved counts the key's callers who got no resource in the period.
-func (k *troubledKey) Unserved() int64 { return unserved(&k.now.Stats) - unserved(&k.before.Stats) }
+func (k *troubledKey) Unserved() int64 {
+	return outcome.Unserved(&k.now.Stats) - outcome.Unserved(&k.before.Stats)
+}
 
 func (ks *keys) read(at time.Time) *keyReport {
 	report, live := new(keyReport), make(map[string][]*key, len(ks.byName))

@@ -186,3 +186,18 @@ func TestKeysThatShareANameAreJudgedApart(t *testing.T) {
 		}
 	})
 }
+
+func TestAKeyWhoseLoansAllFailIsListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTenants(t, cistern.Config{})
+		s.calls.Go(func() { s.run(60, 100, brief) })
+		for range 120 {
+			time.Sleep(500 * ms)
+			require.Error(t, s.pool.Do(t.Context(), 999, func(int) error { return errRefused }))
+		}
+		got := alone(t, s.page, "db")
+		assert.Equal(t, "churn", got.Advice.Diagnosis, got.Advice)
+		require.Len(t, got.Keys.Worst, 1)
+		assert.Contains(t, got.Keys.Worst[0].Name, "999")
+	})
+}

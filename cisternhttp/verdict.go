@@ -8,6 +8,7 @@ import (
 
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/internal/human"
+	"github.com/cistern/cistern/internal/outcome"
 	"github.com/cistern/cistern/sizing"
 )
 
@@ -17,11 +18,13 @@ type snapshot struct {
 	at time.Time
 }
 
-// unserved counts the acquires that ended without a resource.
-func unserved(s *cistern.Stats) int64 { return s.Timeouts + s.Rejected + s.Canceled + s.Failed }
+// failures counts the acquires, loans and creates that failed.
+func failures(s *cistern.Stats) int64 {
+	return outcome.Unserved(s) + outcome.Spoilt(s) + s.CreateFailures
+}
 
-// failures counts those and the creates that failed.
-func failures(s *cistern.Stats) int64 { return unserved(s) + s.CreateFailures }
+// successes counts the loans that ended well.
+func (s *snapshot) successes() int64 { return outcome.Ended(&s.Stats) - outcome.Spoilt(&s.Stats) }
 
 // snapshots are the ones to compare the present with, oldest first. Each takes some
 // kilobytes, so they thin out with age.
@@ -75,7 +78,7 @@ func advise(before, now *snapshot, loans []cistern.Loan) verdict {
 // be lost in a good minute, and a quiet minute has too few callers to go by.
 func judge(past snapshots, now *snapshot, loans []cistern.Loan) verdict {
 	minute := advise(past.within(window, now), now, loans)
-	if recent := past.within(2*interval, now); now.Waiting > 0 || unserved(&now.Stats) > unserved(&recent.Stats) {
+	if recent := past.within(2*interval, now); now.Waiting > 0 || outcome.Unserved(&now.Stats) > outcome.Unserved(&recent.Stats) {
 		if sudden := advise(recent, now, loans); sudden.severity() > minute.severity() {
 			return sudden
 		}
@@ -83,18 +86,19 @@ func judge(past snapshots, now *snapshot, loans []cistern.Loan) verdict {
 	switch start := minute.before; {
 	case minute.Advice.Diagnosis != sizing.TooLittleData:
 		return minute
-	case now.Acquired == start.Acquired && failures(&now.Stats) > failures(&start.Stats):
-		return judgeUnserved(past, minute, loans)
+	case now.successes() == start.successes() && failures(&now.Stats) > failures(&start.Stats):
+		return judgeFailing(past, minute, loans)
 	default:
 		return judgeQuiet(past, minute, loans)
 	}
 }
 
-// judgeUnserved is for a quiet minute in which nobody was served and something failed.
-// One failure proves little, so it looks back to when the pool last served a caller.
-func judgeUnserved(past snapshots, minute verdict, loans []cistern.Loan) verdict {
-	firstUnserved := slices.IndexFunc(past, func(s *snapshot) bool { return s.Acquired == minute.now.Acquired })
-	if v := advise(past[max(0, firstUnserved-1)], minute.now, loans); v.Advice.Diagnosis == sizing.FailingBackend {
+// judgeFailing is for a quiet minute with failures and no success. One failure proves
+// little, so it looks back to the last success.
+func judgeFailing(past snapshots, minute verdict, loans []cistern.Loan) verdict {
+	since := slices.IndexFunc(past, func(s *snapshot) bool { return s.successes() == minute.now.successes() })
+	v := advise(past[max(0, since-1)], minute.now, loans)
+	if d := v.Advice.Diagnosis; d == sizing.FailingBackend || d == sizing.Churn {
 		return v
 	}
 	return judgeQuiet(past, minute, loans)
@@ -165,7 +169,7 @@ type episode struct {
 	Since     time.Time
 	Until     time.Time // zero while it lasts
 
-	served int64 // Stats.Acquired when the trouble was last seen
+	successes int64 // when the trouble was last seen
 }
 
 // Lasts reports whether the pool is in trouble now.
@@ -179,12 +183,12 @@ func (e *episode) note(v *verdict, loans []cistern.Loan) {
 		return
 	}
 	// Where callers are rare, trouble is out of sight between them. It is still the same
-	// spell if nobody has been served meanwhile.
-	resumes := e.Diagnosis == v.Advice.Diagnosis && e.served == v.now.Acquired && v.now.at.Sub(e.Until) < memory
+	// spell if no loan has ended well meanwhile.
+	resumes := e.Diagnosis == v.Advice.Diagnosis && e.successes == v.now.successes() && v.now.at.Sub(e.Until) < memory
 	if !e.Lasts() && !resumes {
 		e.Since = v.now.at
 	}
-	e.Diagnosis, e.Until, e.served = v.Advice.Diagnosis, time.Time{}, v.now.Acquired
+	e.Diagnosis, e.Until, e.successes = v.Advice.Diagnosis, time.Time{}, v.now.successes()
 	if e.Diagnosis == sizing.Leak && len(loans) > 0 { // a leak began well before it could be told
 		if lent := v.now.at.Add(-loans[0].Held); lent.Before(e.Since) {
 			e.Since = lent

@@ -200,3 +200,46 @@ func TestALoneCallerWhoIsKeptWaitingIsNotHealthy(t *testing.T) {
 		})
 	}
 }
+
+// A proxy goes on accepting connections while the server behind it is down.
+func TestAPoolWhoseLoansAllFailIsNotHealthyHoweverQuiet(t *testing.T) {
+	for _, gap := range []time.Duration{100 * ms, 10 * time.Second, 40 * time.Second, 90 * time.Second} {
+		t.Run(gap.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newService(t, cistern.Config{})
+				call := func(err error) shown {
+					require.Equal(t, err, s.pool.Do(t.Context(), func(*ct.Resource) error { return err }))
+					defer time.Sleep(gap)
+					synctest.Wait()
+					return s.look()
+				}
+				s.run(10*gap, gap, 10*ms)
+				began := time.Now()
+				var got shown
+				for i := range 15 {
+					if got = call(errRefused); i >= 12 || gap > time.Second {
+						require.NotEqual(t, "healthy", got.Advice.Diagnosis, i)
+					}
+				}
+				assert.Equal(t, "churn", got.Advice.Diagnosis, got.Advice)
+				require.NotNil(t, got.Trouble)
+				assert.WithinRange(t, got.Trouble.Since, began, began.Add(max(6*gap, 5*time.Second)))
+
+				s.run(70*time.Second+gap, gap, 10*ms)
+				assert.Nil(t, call(nil).Trouble)
+			})
+		})
+	}
+}
+
+func TestAnOccasionalErrorInAQuietPoolIsNoTrouble(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, cistern.Config{})
+		for range 20 {
+			s.run(40*time.Second, 10*time.Second, 10*ms)
+			require.Error(t, s.pool.Do(t.Context(), func(*ct.Resource) error { return errRefused }))
+			synctest.Wait()
+			require.Nil(t, s.look().Trouble)
+		}
+	})
+}

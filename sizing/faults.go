@@ -10,6 +10,7 @@ import (
 	"github.com/cistern/cistern"
 	"github.com/cistern/cistern/internal/callsite"
 	"github.com/cistern/cistern/internal/human"
+	"github.com/cistern/cistern/internal/outcome"
 )
 
 func (a *Advice) stopped(p *period) {
@@ -112,7 +113,8 @@ var churnRemedies = map[cistern.DestroyReason]string{
 	cistern.ReasonRefreshed:     "Call Refresh less often.",
 }
 
-// churn is a pool that was replaced twice over, at a pace of once a minute or more.
+// churn is a pool that was replaced twice over, at a pace of once a minute or more, or
+// one where most loans spoil their resource, however seldom they come.
 func (a *Advice) churn(p *period) {
 	var destroyed, most int64
 	var main cistern.DestroyReason
@@ -123,7 +125,8 @@ func (a *Advice) churn(p *period) {
 			}
 		}
 	}
-	if size := float64(max(p.before.Total, p.after.Total, 5)); float64(destroyed) > size*max(2, p.elapsed.Minutes()) {
+	size, spoilt := float64(max(p.before.Total, p.after.Total, 5)), outcome.Spoilt(p.after)-outcome.Spoilt(p.before)
+	if float64(destroyed) > size*max(2, p.elapsed.Minutes()) || (spoilt > 2 && 2*spoilt > p.ended) {
 		a.conclude(Churn, fmt.Sprintf("%d resources were destroyed in %v, %d of them as %q.", destroyed, human.Duration(p.elapsed), most, main)+queueEvidence(p),
 			churnRemedies[main])
 	}

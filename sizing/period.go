@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cistern/cistern"
+	"github.com/cistern/cistern/internal/outcome"
 )
 
 // A period is what a pool did between two snapshots.
@@ -31,7 +32,7 @@ func newPeriod(before, after *cistern.Stats, elapsed time.Duration, loans []cist
 		holds:      after.HoldTime.Sub(before.HoldTime),
 		waits:      after.WaitTime.Sub(before.WaitTime),
 		arrivals:   callers(after) - callers(before),
-		ended:      after.Acquired - before.Acquired - int64(after.InUse-before.InUse),
+		ended:      outcome.Ended(after) - outcome.Ended(before),
 		exhausted:  after.Exhausted - before.Exhausted,
 		quotaWaits: after.QuotaWaits - before.QuotaWaits,
 	}
@@ -45,7 +46,7 @@ func newPeriod(before, after *cistern.Stats, elapsed time.Duration, loans []cist
 }
 
 func callers(s *cistern.Stats) int64 {
-	return s.Acquired + s.Timeouts + s.Rejected + s.Canceled + s.Failed + int64(s.Waiting)
+	return s.Acquired + outcome.Unserved(s) + int64(s.Waiting)
 }
 
 // seen counts the callers who came or were already waiting.
