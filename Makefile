@@ -37,11 +37,12 @@ bench:
 	bench/run cycle 12 -bench Cycle -benchtime 200ms
 	cd bench && go run ./report -chart ../docs/benchmark.svg results/cycle.txt
 
-# Everything else in docs/performance.md; about seven minutes.
+# Everything else in docs/performance.md; about a quarter of an hour.
 bench-all:
-	bench/run paths 3 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 100ms
-	bench/run once 1 -bench 'Load|Share|Sweep|Shrink|Memory' -benchtime 1x
-	cd bench && go run ./report results/paths.txt results/once.txt
+	bench/run paths 7 -bench 'Calls|Failures|Features|Recorded|Prepare|Rotate|Shapes|Upkeep|Watching' -benchtime 100ms
+	bench/run share 5 -bench Share -benchtime 1x
+	bench/run once 1 -bench 'Load|Sweep|Shrink|Memory' -benchtime 1x
+	cd bench && go run ./report results/paths.txt results/share.txt results/once.txt
 
 # AutoSize on PostgreSQL, and its chart; about five minutes.
 bench-autosize:
