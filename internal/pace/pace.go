@@ -54,27 +54,30 @@ type Activity struct {
 	Fresh   int // creates that are not yet hanging
 }
 
-// Allowance returns how many creates may start now. If that is none because of a
-// backoff, it also returns when that is over, and otherwise Never.
+// Allowance returns how many creates may start now. If a backoff's pause holds back
+// a retry, it also returns when that is over, and otherwise Never.
 func (p *Pacer) Allowance(now clock.Instant, a Activity, forCaller bool) (n int, retryAt clock.Instant) {
-	n = firstWindow + p.widened - a.Fresh
+	n, retryAt = max(0, firstWindow+p.widened-a.Fresh), clock.Never
 	if s := &p.streak; p.BackingOff(now) {
-		retryAt = s.triedAt + s.pause
+		due := s.triedAt + s.pause
 		if forCaller {
-			retryAt = min(retryAt, s.triedAt+callerPause)
+			due = min(due, s.triedAt+callerPause)
 		}
 		// Replacing a resource asks no more of the server than it has already granted.
-		if n = min(n, s.ceiling-a.Places); n <= 0 && now < retryAt {
-			return 0, retryAt
+		// A retry is the one create beyond that.
+		granted := max(0, s.ceiling-a.Places)
+		if n = min(n, granted); now < due {
+			retryAt = due
+		} else if n == granted {
+			n++
 		}
-		n = max(n, 1)
 	} else if p.fixed > 0 {
 		n = p.fixed
 	}
 	if p.fixed > 0 {
-		n = min(n, p.fixed-a.Running)
+		n = max(0, min(n, p.fixed-a.Running))
 	}
-	return max(n, 0), clock.Never
+	return n, retryAt
 }
 
 // AtCap reports whether the fixed cap forbids another create.

@@ -43,6 +43,7 @@ func TestAllowance(t *testing.T) {
 		"two failures":                   {func(p *Pacer) { backOff(p, 0) }, 9 * ms, Activity{}, 0},
 		"the end of the pause":           {func(p *Pacer) { backOff(p, 0) }, 10 * ms, Activity{}, 1},
 		"below what the server admitted": {func(p *Pacer) { backOff(p, 8) }, 0, Activity{Places: 5}, 3},
+		"the same, after the pause":      {func(p *Pacer) { backOff(p, 8) }, 10 * ms, Activity{Places: 5}, 4},
 		"failures long ago":              {func(p *Pacer) { backOff(p, 0) }, memory, Activity{}, 10},
 		"failures forgiven":              {func(p *Pacer) { backOff(p, 0); p.Forgive() }, 0, Activity{}, 10},
 		"a fixed cap":                    {func(p *Pacer) { p.Init(30) }, 0, Activity{Places: 4, Running: 4}, 26},
@@ -52,6 +53,25 @@ func TestAllowance(t *testing.T) {
 		test.history(&p)
 		n, _ := p.Allowance(test.now, test.activity, true)
 		assert.Equal(t, test.want, n, name)
+	}
+}
+
+// Whatever were left over would start only when something else happened to the pool.
+func TestOneAllowanceHasAllThatMayStartInABackoff(t *testing.T) {
+	for _, now := range []clock.Instant{0, time.Second} {
+		for admitted := range 25 {
+			for places := range 25 {
+				var p Pacer
+				backOff(&p, admitted)
+				n, retryAt := p.Allowance(now, Activity{Places: places}, true)
+				require.Equal(t, now == 0, retryAt == firstPause, "it says when to ask again")
+				for i := range n {
+					p.Started(now, places+i)
+				}
+				more, _ := p.Allowance(now, Activity{Places: places + n, Running: n, Fresh: n}, true)
+				require.Zero(t, more, "at %v, with %d places of %d", now, places, admitted)
+			}
+		}
 	}
 }
 
