@@ -133,14 +133,14 @@ const (
 // is the entry that the new one is to replace, if any.
 func (m *creator[T]) create(n int, u urgency, predecessor *entry[T], now instant) (started int) {
 	p := m.pool
-	if n = min(n, p.capacity.room()); n <= 0 {
-		return 0
-	}
-	allowed, retryAt := m.pacer.Allowance(now, m.activity(now), u != forLater)
-	p.keeper.wakeBy(retryAt)
-	for n = min(n, allowed); started < n; started++ {
+	for n = min(n, p.capacity.room()); started < n; started++ {
+		allowed, retryAt := m.pacer.Allowance(now, m.activity(now), u != forLater)
+		if allowed == 0 {
+			p.keeper.wakeBy(retryAt)
+			break
+		}
 		places := p.capacity.places()
-		if !p.capacity.take(quota.Want{Places: n - started, Claim: p.member.claim(u, now)}, now) {
+		if !p.capacity.take(quota.Want{Places: min(allowed, n-started), Claim: p.member.claim(u, now)}, now) {
 			break
 		}
 		e := &entry[T]{ordered: p.history.next()}

@@ -105,6 +105,26 @@ func TestRetriesThatHangDoNotStopTheRetrying(t *testing.T) {
 	}, always(ct.OpNew, ct.Hang()))
 }
 
+func TestRetriesForSeveralCallersFollowThePausesWhileTheyHang(t *testing.T) {
+	scenario(t, config{MaxSize: 1, RetryCreates: true, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+		r.fake.Next(ct.OpNew, ct.Fail(errBoom), ct.Fail(errBoom))
+		step, open := r.gate()
+		r.fake.On(ct.OpNew, step)
+		callers := r.queueN(3)
+		require.NoError(t, r.Resize(3))
+		for i, pause := range []time.Duration{10 * ms, 20 * ms, 40 * ms} {
+			sleep(pause - 1)
+			assert.Equal(t, i, r.fake.Running(ct.OpNew))
+			sleep(1)
+			assert.Equal(t, i+1, r.fake.Running(ct.OpNew))
+		}
+		open()
+		for _, c := range callers {
+			assert.True(t, c.served())
+		}
+	})
+}
+
 func TestOneBadAddressInThreeFailsNobody(t *testing.T) {
 	for _, create := range []time.Duration{50 * ms, 3 * time.Second} {
 		for _, size := range []int{3, 10, 100} {
