@@ -224,7 +224,7 @@ func (m *creator[T]) admit(j *job[T], took time.Duration, now instant) {
 		took, _ = m.pacer.Typical() // it was caught in a stall, which says nothing of the next
 	}
 	p.capacity.created(took)
-	m.pacer.Succeeded(j.attempt, took, m.resources(now))
+	m.pacer.Succeeded(j.attempt, took, m.resources(now), p.jobs.creates.Fresh())
 	create, _ := m.pacer.Typical()
 	e.life = lifespan.New(now, p.config.MaxLifetime, j.expires, p.config.MaxUses, create)
 	e.item.Init(e, p.newTag(e), now)

@@ -3,6 +3,7 @@ package cistern_test
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -216,5 +217,15 @@ func TestCreatesCaughtInAStallDoNotMakeThePoolPatient(t *testing.T) {
 		r.takeN(r.Stats().Idle)
 		r.fake.Next(ct.OpNew, ct.Hang())
 		assert.Less(t, timed(func() { r.take() }), 3*time.Second)
+	})
+}
+
+func TestResourcesThatServeOneLoanAreCreatedAsFastAsThePoolAllows(t *testing.T) {
+	scenario(t, config{MaxSize: 100, MaxUses: 1, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+		var created atomic.Int64
+		r.fake.On(ct.OpNew, func(ctx context.Context) error { // no two end together
+			return ct.Delay(200*ms + time.Duration(created.Add(1)*37%100)*ms)(ctx)
+		})
+		assert.Less(t, r.rush(2000, ms), 6*time.Second, "100 creates at once would take 5 s")
 	})
 }

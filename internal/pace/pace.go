@@ -106,12 +106,14 @@ func (p *Pacer) Started(now clock.Instant, places int) Attempt {
 	return Retry
 }
 
-// Succeeded notes a create that has brought the pool to the given number of resources.
-// It ends a backoff if it was a retry, or shows that the server admits more than before.
-func (p *Pacer) Succeeded(a Attempt, took time.Duration, resources int) {
+// Succeeded notes a create that has brought the pool to the given number of resources,
+// with so many other creates running. It ends a backoff if it was a retry, or shows that
+// the server admits more than before.
+func (p *Pacer) Succeeded(a Attempt, took time.Duration, resources, running int) {
 	p.typical.Observe(took)
 	p.succeeded, p.cutShort = true, 0
-	p.widened = min(p.widened, resources*widening) + widening
+	// The running creates count too, as a pool whose resources serve one loan each has few others.
+	p.widened = min(p.widened, (resources+running)*widening) + widening
 	if s := &p.streak; s.failures == 1 || a == Retry || (a == Ordinary && resources > s.ceiling) {
 		*s = streak{}
 	} else {

@@ -17,7 +17,7 @@ var errRefused = errors.New("refused")
 
 func succeed(p *Pacer, creates int) {
 	for i := range creates {
-		p.Succeeded(Ordinary, 50*ms, i+1)
+		p.Succeeded(Ordinary, 50*ms, i+1, 0)
 	}
 }
 
@@ -78,7 +78,7 @@ func TestOneAllowanceHasAllThatMayStartInABackoff(t *testing.T) {
 func TestChurnInASmallPoolDoesNotWidenTheWindow(t *testing.T) {
 	var p Pacer
 	for range 1000 {
-		p.Succeeded(Ordinary, ms, 1)
+		p.Succeeded(Ordinary, ms, 1, 0)
 	}
 	n, _ := p.Allowance(0, Activity{Places: 1}, true)
 	assert.Less(t, n, 20)
@@ -106,7 +106,7 @@ func TestARetryThatSucceedsEndsABackoffAndAReplacementDoesNot(t *testing.T) {
 		var p Pacer
 		backOff(&p, 5)
 		require.Equal(t, want, p.Started(time.Second, places))
-		p.Succeeded(want, ms, 5)
+		p.Succeeded(want, ms, 5, 0)
 		assert.Equal(t, want == Replacement, p.BackingOff(time.Second))
 	}
 }
@@ -116,7 +116,7 @@ func TestPatienceFollowsTheTypicalCreate(t *testing.T) {
 		var p Pacer
 		_, known := p.Typical()
 		assert.False(t, known)
-		p.Succeeded(Ordinary, took, 1)
+		p.Succeeded(Ordinary, took, 1, 0)
 		assert.Equal(t, want, p.Patience())
 		assert.Equal(t, want, p.Reliance(0))
 		backOff(&p, 1)
@@ -130,6 +130,6 @@ func TestAttemptsThatAreCutShortEarnTheNextALittleMorePatience(t *testing.T) {
 		p.CutShort()
 		assert.Equal(t, minPatience+more, p.Patience())
 	}
-	p.Succeeded(Ordinary, ms, 1)
+	p.Succeeded(Ordinary, ms, 1, 0)
 	assert.Equal(t, minPatience, p.Patience())
 }
