@@ -46,12 +46,12 @@ func (m *creator[T]) serve(need int, now instant) {
 	coming := max(0, creates.Expected()-p.jobs.successors) + creates.Overdue()
 	// Until a create has succeeded, a slow factory cannot be told from a hanging one, so
 	// it is not asked twice for the same caller.
-	missing, stalled := need-coming, m.stalled(now)
-	if _, known := m.pacer.Typical(); stalled && (known || p.queue.Len() > coming) {
+	missing := need - coming
+	if _, known := m.pacer.Typical(); m.stalled(now) && (known || p.queue.Len() > coming) {
 		missing = max(missing, 1) // a fresh attempt may not hang
 	}
 	if missing > 0 && m.create(missing, forCallers, nil, now) < missing {
-		m.makeRoom(missing, stalled, now)
+		m.makeRoom(missing, m.stalled(now), now) // asked again, as a create may have just started
 	}
 	if m.pacer.BackingOff(now) && creates.Expected()+creates.Overdue() == 0 && m.nothingExists(now) && !p.config.RetryCreates {
 		if likely, _ := m.prospects(-1, now); !likely {

@@ -3,6 +3,7 @@ package cistern_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -191,14 +192,18 @@ func TestStuckCreatesHoldUpTheRefillOnlyUntilALaterOneSucceeds(t *testing.T) {
 	})
 }
 
-func TestASlowFactoryGetsItsChanceBesideAHangingCreate(t *testing.T) {
-	scenario(t, config{MaxSize: 2}, func(t *testing.T, r *rig) {
-		r.fake.Next(ct.OpNew, ct.Hang())
-		arrivals(100*ms, 10*time.Second, func(at time.Duration) {
-			err := r.Do(within(t, time.Second), holdFor(ms))
-			assert.True(t, at < 6*time.Second || err == nil, "at %v: %v", at, err)
-		})
-	}, always(ct.OpNew, ct.Delay(2500*ms)))
+func TestASlowFactoryGetsItsChanceBesideHangingCreates(t *testing.T) {
+	for size, create := range map[int]time.Duration{2: 2500 * ms, 3: 1600 * ms, 4: 1600 * ms, 5: 2500 * ms, 10: 2500 * ms} {
+		for hanging := 1; hanging < size; hanging++ {
+			scenario(t, config{MaxSize: size}, func(t *testing.T, r *rig) {
+				r.fake.Next(ct.OpNew, slices.Repeat([]ct.Step{ct.Hang()}, hanging)...)
+				arrivals(100*ms, 10*time.Second, func(at time.Duration) {
+					err := r.Do(within(t, time.Second), holdFor(ms))
+					assert.True(t, at < 6*time.Second || err == nil, "%d of %d hang, at %v: %v", hanging, size, at, err)
+				})
+			}, always(ct.OpNew, ct.Delay(create)))
+		}
+	}
 }
 
 func TestCreatesCaughtInAStallDoNotMakeThePoolPatient(t *testing.T) {
