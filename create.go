@@ -43,7 +43,7 @@ func (m *creator[T]) serve(need int, now instant) {
 		return
 	}
 	// A caller who waits although successors are on their way shows that they are too few.
-	coming := max(0, creates.Expected()-p.jobs.successors) + creates.Overdue()
+	coming := creates.Expected() - m.expectedSuccessors(now) + creates.Overdue()
 	// Until a create has succeeded, a slow factory cannot be told from a hanging one, so
 	// it is not asked twice for the same caller.
 	missing := need - coming
@@ -58,6 +58,18 @@ func (m *creator[T]) serve(need int, now instant) {
 			m.turnAway(now)
 		}
 	}
+}
+
+// expectedSuccessors counts those of the expected creates that have a predecessor.
+func (m *creator[T]) expectedSuccessors(instant) (n int) {
+	if jobs := &m.pool.jobs; jobs.successors > 0 {
+		for c := range jobs.creates.All {
+			if c.Job.predecessor != nil && jobs.creates.IsExpected(c) {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // age stops counting on the creates that hang.

@@ -206,6 +206,26 @@ func TestASlowFactoryGetsItsChanceBesideHangingCreates(t *testing.T) {
 	}
 }
 
+func TestSuccessorsThatHangCauseNoCreateAtEachChange(t *testing.T) {
+	scenario(t, config{MaxSize: 20, MaxUses: 1, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
+		r.cycle()
+		r.fake.On(ct.OpNew, ct.Delay(40*ms))
+		r.takeN(3)
+		sleep(50 * ms)
+		r.fake.On(ct.OpNew, ct.Hang())
+		for r.queue().served() { // each loan orders a successor, and the last caller waits
+			continue
+		}
+		sleep(1100 * ms)
+		creates := r.fake.Calls(ct.OpNew)
+		for range 5 {
+			r.Stats()
+			sleep(0)
+		}
+		assert.Equal(t, creates, r.fake.Calls(ct.OpNew))
+	})
+}
+
 func TestCreatesCaughtInAStallDoNotMakeThePoolPatient(t *testing.T) {
 	scenario(t, config{MaxSize: 100, Strategy: cistern.Block()}, func(t *testing.T, r *rig) {
 		r.take()
